@@ -1,0 +1,37 @@
+"""Fast YAML pipelines for medical and scientific images, on CPU and GPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Image", "ImgpipeError", "ImgpipeWarning", "Table", "ops", "read", "run", "write"]
+
+if TYPE_CHECKING:
+    from imgpipe import ops
+    from imgpipe.engine import run
+    from imgpipe.errors import ImgpipeError, ImgpipeWarning
+    from imgpipe.io import read, write
+    from imgpipe.values import Image, Table
+
+# Loaded on first use, so that `imgpipe --help` does not wait for NumPy.
+_HOMES = {
+    "Image": "values",
+    "ImgpipeError": "errors",
+    "ImgpipeWarning": "errors",
+    "Table": "values",
+    "read": "io",
+    "run": "engine",
+    "write": "io",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("imgpipe.ops")
+    if name in _HOMES:
+        return getattr(import_module(f"imgpipe.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'imgpipe' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,88 @@
+"""Load a kernel's machine code, and run it on a pool of threads."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from imgpipe.compute.cache import machine_code
+from imgpipe.compute.devices import thread_count
+from imgpipe.compute.kernels import Launcher, Variant
+
+ENTRY = "imgpipe_driver"
+_RUNS_TO_REPAY_A_THREAD = 4
+_Job = ctypes.c_int64 * 10  # laid out as the drivers in cpu_compiler.py read it
+
+
+def launcher(variant: Variant) -> Launcher:
+    driver = _load(variant)
+    sums, grain = variant.kernel.sums, variant.kernel.grain
+    forms = [parameter.form for parameter in variant.parameters]
+
+    def launch(extent: tuple[int, ...], arguments: tuple[Any, ...]) -> Any:
+        if len(extent) == 1:
+            items, per_run = extent[0], grain
+        else:
+            items, per_run = extent[0] * extent[1], max(1, grain // max(1, extent[2]))
+        runs = -(-items // per_run)
+        job = _Job(0, runs, per_run, items, *extent)
+        partial_sums = np.empty((runs, sums), np.float32) if sums else None
+        # Numba's calling convention starts with room for a result and for an exception.
+        spare = ctypes.addressof(job) + 64
+        flat = [spare, spare + 8, job, None if partial_sums is None else partial_sums.ctypes.data]
+        for form, argument in zip(forms, arguments, strict=True):
+            if form == "constants":
+                flat.extend(argument)
+            else:
+                flat.append(argument.ctypes.data if form == "array" else argument)
+        threads = min(thread_count(), runs // _RUNS_TO_REPAY_A_THREAD)
+        others = [_pool().submit(driver, *flat) for _ in range(threads - 1)]
+        try:
+            driver(*flat)
+        finally:  # also on Ctrl-C: the arrays must outlive every thread that uses them
+            for other in others:
+                if not other.cancel():
+                    other.result()
+        return None if partial_sums is None else partial_sums.sum(0, dtype=np.float64)
+
+    return launch
+
+
+def target_machine() -> Any:
+    triple, cpu, features = _host()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
+
+
+@cache
+def _host() -> tuple[str, str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Numba's own thread pool can abort the process when two Dask threads enter it together.
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="imgpipe-kernel")
+
+
+def _load(variant: Variant) -> Any:
+    def compile_variant() -> bytes:
+        from imgpipe.compute.cpu_compiler import object_code
+
+        return object_code(variant, target_machine(), ENTRY)
+
+    code = machine_code(variant, repr(_host()), compile_variant)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = engine.get_function_address(ENTRY)
+    engine.detach()  # its code stays loaded for the life of the process
+    types = [
+        ctypes.c_void_p if parameter.form == "array" else np.ctypeslib.as_ctypes_type(parameter.dtype)
+        for _, parameter in variant.flat_names()
+    ]
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, *types)(address)

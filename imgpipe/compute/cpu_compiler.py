@@ -1,0 +1,178 @@
+"""Compile a kernel with Numba into an object file that needs neither Numba nor Python to run."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from imgpipe.compute import language
+from imgpipe.compute.kernels import Kernel, Variant, shared_builtins
+
+# Threads claim fixed runs of items from job[0], so sums do not depend on the number of threads.
+_DRIVER = """
+def driver(job, partial_sums, {arguments}):
+    declare_arrays_distinct()
+    {unpack}
+    runs, per_run, items, height, width = job[1], job[2], job[3], job[5], job[6]
+    acc = scratch(np.float32, SUMS)
+    run = atomic_add(job, 0, 1)
+    while run < runs:
+        for k in range(SUMS):
+            acc[k] = 0
+        for item in range(run * per_run, min((run + 1) * per_run, items)):
+            %s
+        for k in range(SUMS):
+            partial_sums[run * SUMS + k] = acc[k]
+        run = atomic_add(job, 0, 1)
+"""
+_CALLS = {
+    1: "body(item, %s{passed})",
+    3: """z = item // height
+            y = item - z * height
+            for x in range(width):
+                body(z, y, x, %s{passed})""",
+}
+
+
+def object_code(variant: Variant, machine: Any, entry: str) -> bytes:
+    summing = variant.kernel.sums > 0
+    scope = {
+        "__name__": __name__,
+        "np": np,
+        "SUMS": variant.kernel.sums,
+        "body": _translate(variant.kernel, summing),
+        "scratch": _scratch,
+        "atomic_add": _INTRINSICS[language.atomic_add],
+        "declare_arrays_distinct": _declare_arrays_distinct,
+    }
+    exec(variant.driver_source(_DRIVER % (_CALLS[variant.rank] % ("acc, " if summing else ""))), scope)
+    signature = [types.CPointer(types.int64), types.CPointer(types.float32)]
+    for _, parameter in variant.flat_names():
+        element = numba.from_dtype(parameter.dtype)
+        signature.append(types.CPointer(element) if parameter.form == "array" else element)
+    driver = numba.njit(tuple(signature), **_options(summing))(scope["driver"])
+    module = llvm.parse_assembly(driver.inspect_llvm(tuple(signature)))
+    module.get_function(driver.overloads[tuple(signature)].fndesc.llvm_func_name).name = entry
+    return machine.emit_object(module)
+
+
+def _options(summing: bool) -> dict[str, Any]:
+    return {
+        # Sums vectorise only if reordered. All else rounds exactly as written, as it does on CUDA.
+        "fastmath": {"reassoc", "nsz", "contract"} if summing else False,
+        "error_model": "numpy",
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "_nrt": False,
+    }
+
+
+@cache
+def _compiled(function: Kernel, summing: bool) -> Any:
+    builtins = {name: _compiled(value, summing) for name, value in shared_builtins(function).items()}
+    body = function.rebound(lambda value: _translate(value, summing), builtins)
+    return numba.njit(body, forceinline=True, **_options(summing))
+
+
+def _translate(value: Any, summing: bool) -> Any:
+    if isinstance(value, Kernel):
+        return _compiled(value, summing)
+    return _INTRINSICS.get(value, value)
+
+
+class _Sized(types.CPointer):
+    """A pointer whose length is part of its type."""
+
+    def __init__(self, dtype: Any, size: int) -> None:
+        super().__init__(dtype)
+        self.size = size
+        self.name = f"{dtype}[{size}]"
+
+    @property
+    def key(self) -> Any:
+        return self.dtype, self.size
+
+
+register_model(_Sized)(models.PointerModel)
+
+
+@type_callable(len)
+def _type_length(typing_context: Any) -> Any:
+    return lambda array: types.literal(array.size) if isinstance(array, _Sized) else None
+
+
+@lower_builtin(len, _Sized)
+def _lower_length(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return context.get_constant(types.intp, signature.args[0].size)
+
+
+@intrinsic(prefer_literal=True)
+def _scratch(typing_context: Any, dtype: Any, size: Any) -> Any:
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_value_type(dtype.dtype), size=size.literal_value)
+
+    return _Sized(dtype.dtype, size.literal_value)(dtype, size), generate
+
+
+@intrinsic
+def _declare_arrays_distinct(typing_context: Any) -> Any:
+    """Without this, LLVM does not vectorise loops that touch more than a few arrays."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        for argument in builder.function.args:
+            if isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+def _atomic(operation: str) -> Any:
+    @intrinsic
+    def atomic(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.atomic_rmw(operation, builder.gep(values[0], [values[1]]), values[2], "monotonic")
+
+        return array.dtype(array, types.intp, array.dtype), generate
+
+    return atomic
+
+
+@intrinsic
+def _compare_and_swap(typing_context: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        outcome = builder.cmpxchg(builder.gep(values[0], [values[1]]), values[2], values[3], "monotonic")
+        return builder.extract_value(outcome, 0)
+
+    return array.dtype(array, types.intp, array.dtype, array.dtype), generate
+
+
+def _bitcast(source: Any, target: Any) -> Any:
+    @intrinsic
+    def bitcast(typing_context: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.bitcast(values[0], context.get_value_type(target))
+
+        return target(source), generate
+
+    return bitcast
+
+
+_INTRINSICS: dict[Callable[..., Any], Any] = {
+    language.scratch: _scratch,
+    language.atomic_add: _atomic("add"),
+    language.atomic_min: _atomic("min"),
+    language.compare_and_swap: _compare_and_swap,
+    language.bits_of: _bitcast(types.float32, types.int32),
+    language.float_from: _bitcast(types.int32, types.float32),
+}

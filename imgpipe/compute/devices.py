@@ -1,0 +1,120 @@
+"""Which device to use, and moving arrays to and from it."""
+
+import os
+import sys
+from functools import cache
+from types import ModuleType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from imgpipe.errors import DeviceError, suggest
+
+Array: TypeAlias = np.ndarray  # or a CuPy array, which has the same interface
+Device: TypeAlias = Literal["cpu", "cuda"]
+
+# Starting CUDA takes as long as one CPU thread needs for about this many voxels of a pipeline.
+_VOXELS_PER_THREAD_TO_REPAY_START = 20_000_000
+# Below this, launch overhead outweighs even a GPU that is already running.
+_VOXELS_TO_REPAY_LAUNCHES = 250_000
+
+
+def is_cuda_array(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def device_of(array: Array) -> Device:
+    return "cuda" if is_cuda_array(array) else "cpu"
+
+
+def namespace(array: Any) -> ModuleType:
+    """`cupy` for a CuPy array, else `numpy`."""
+    return sys.modules["cupy"] if is_cuda_array(array) else np
+
+
+def to_host(array: Any) -> np.ndarray:
+    return array.get(order="A") if is_cuda_array(array) else np.asarray(array)
+
+
+def to_device(array: Any, device: Device) -> Array:
+    """The array on that device, in its own dtype and memory order."""
+    if device == "cpu":
+        return to_host(array)
+    import cupy
+
+    return cupy.asarray(array)
+
+
+def batch_size(array: Array) -> int:
+    """How many queued items one call of a kernel body should take, on this array's device.
+
+    CPU threads are few and must seldom meet at a shared counter; GPU threads are many and slow.
+    """
+    return 1 if is_cuda_array(array) else 1024
+
+
+def wait_for(device: Device) -> None:
+    """Block until queued work is done, so that it is timed and its errors surface here."""
+    if device == "cuda":
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
+
+
+@cache
+def thread_count() -> int:
+    """The threads that a kernel may use: IMGPIPE_THREADS, or the cores open to this process."""
+    setting = os.environ.get("IMGPIPE_THREADS", "")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise DeviceError(f"IMGPIPE_THREADS is '{setting}', but must be a whole number from 1 up.")
+    return int(setting)
+
+
+@cache
+def cuda_problem() -> str | None:
+    """Why CUDA cannot be used and what to do about it, or None if it can."""
+    install = (
+        "In imgpipe's folder, run `pip install '.[cuda13]'`, or `pip install '.[cuda12]'` "
+        "if nvidia-smi shows CUDA 12."
+    )
+    try:
+        import cupy
+    except ModuleNotFoundError:
+        return f"CuPy is not installed. {install}"
+    except ImportError as error:
+        return f"CuPy is installed but does not load ({' '.join(str(error).split())[:200]}). {install}"
+    try:
+        if cupy.cuda.runtime.driverGetVersion() == 0:
+            return "no NVIDIA driver was found. On a machine with an NVIDIA GPU, install its driver."
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return (
+            f"CUDA found no usable GPU ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, and "
+            "install the extra that matches the driver: cuda12 or cuda13."
+        )
+    return None
+
+
+def describe_gpus() -> list[str]:
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    gpus = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
+    return [f"{gpu['name'].decode()}, {gpu['totalGlobalMem'] / 2**30:.0f} GiB" for gpu in gpus]
+
+
+def choose_device(requested: str, voxels: int) -> Device:
+    """Resolve `auto`, `cpu` or `cuda` for a job of that many voxels in all."""
+    if requested == "cpu":
+        return "cpu"
+    if requested == "cuda":
+        if problem := cuda_problem():
+            raise DeviceError(f"Cannot run on CUDA: {problem}")
+        return "cuda"
+    if requested != "auto":
+        raise DeviceError(f"Unknown device '{requested}'. {suggest(requested, ['auto', 'cpu', 'cuda'])}")
+    cupy = sys.modules.get("cupy")
+    started = cupy is not None and cupy.get_default_memory_pool().total_bytes() > 0
+    worthwhile = _VOXELS_TO_REPAY_LAUNCHES if started else _VOXELS_PER_THREAD_TO_REPAY_START * thread_count()
+    return "cuda" if voxels >= worthwhile and cuda_problem() is None else "cpu"

@@ -1,0 +1,52 @@
+"""The types and built-in functions of kernel code. Each compiler supplies the functions' bodies."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+f32 = np.float32
+i32 = np.int32
+i64 = np.int64
+u8 = np.uint8
+u64 = np.uint64
+
+# Arrays reach a kernel flat, with no length and no bounds check; booleans read as uint8.
+Floats: TypeAlias = np.ndarray
+Ints: TypeAlias = np.ndarray
+Flags: TypeAlias = np.ndarray
+Numbers: TypeAlias = np.ndarray
+Sums: TypeAlias = np.ndarray
+# A tuple is passed by value, and its `len` is a compile-time constant.
+Constants: TypeAlias = tuple[Any, ...]
+
+_KERNELS_ONLY = "This function can be called only inside a kernel."
+
+
+def scratch(dtype: type[np.generic], size: int) -> Numbers:
+    """An uninitialised array of constant size that is private to one item."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def atomic_add(array: Ints, index: Any, value: Any) -> Any:
+    """Add to an int32 element, and return what it held."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def atomic_min(array: Ints, index: Any, value: Any) -> Any:
+    """Lower an int32 or int64 element to `value`, and return what it held."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def compare_and_swap(array: Ints, index: Any, expected: Any, value: Any) -> Any:
+    """Set an int32 or uint64 element if it holds `expected`, and return what it held."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def bits_of(value: Any) -> np.int32:
+    """The bit pattern of a float32."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def float_from(bits: Any) -> np.float32:
+    """The float32 with that bit pattern."""
+    raise RuntimeError(_KERNELS_ONLY)

@@ -1,0 +1,78 @@
+"""Errors and warnings whose messages are written for the person running a pipeline."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+
+class ImgpipeError(Exception):
+    """A fault that the message explains in full, so it is shown without a traceback."""
+
+
+class UsageError(ImgpipeError, ValueError):
+    """The call is wrong, whatever the images hold."""
+
+
+class PipelineError(UsageError):
+    """The pipeline file, or a parameter set on it, is wrong."""
+
+
+class DeviceError(UsageError):
+    """The requested device cannot be used."""
+
+
+class DataError(ImgpipeError, ValueError):
+    """An image cannot be read, written or processed."""
+
+
+class ImplausibleError(DataError):
+    """A stage finished, but its result cannot be trusted. `rejected` is that result."""
+
+    def __init__(self, message: str, rejected: Any = None) -> None:
+        super().__init__(message)
+        self.rejected = rejected
+
+
+class ImgpipeWarning(UserWarning):
+    """The result stands, but deserves a look."""
+
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+def warn(message: str) -> None:
+    """Attach a warning to the running case, or issue it as a Python warning outside one."""
+    collected = _collected.get()
+    if collected is None:
+        warnings.warn(message, ImgpipeWarning, stacklevel=2)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """Gather this thread's `warn` calls. `warnings.catch_warnings` would mix up parallel cases."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists them."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(str(word).lower()[:100], choices, n=1)
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    if not choices:
+        return "There are none."
+    return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else '.'}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

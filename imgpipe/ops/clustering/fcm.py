@@ -1,0 +1,172 @@
+"""Fuzzy C-means, from a plain array to labels and memberships."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from imgpipe.compute import Array, namespace, to_host
+from imgpipe.errors import DataError, UsageError, warn
+from imgpipe.ops.chunks import Chunk, Chunks, Whole
+from imgpipe.ops.clustering import spatial
+from imgpipe.ops.clustering.lattice import Lattice
+from imgpipe.ops.clustering.memberships import Rule
+from imgpipe.ops.clustering.refine import refine
+from imgpipe.ops.clustering.survey import starting_centres, survey, usable_values
+from imgpipe.ops.grid import Layout, neighbour_steps
+from imgpipe.ops.polynomial import Field
+
+AnyChunks = TypeVar("AnyChunks", bound=Chunks)
+MAX_CLASSES = 255  # labels are uint8
+_MAX_SUMS = 765  # classes × (channels + 1), which must fit a CUDA block's shared memory
+_MAX_PASSES = 1000
+
+
+class Clusters(NamedTuple):
+    labels: Array  # uint8, from 1 by rising centre in the first channel; 0 where left out
+    memberships: Array  # float32, (classes, *shape); they sum to 1, or are 0 where left out
+    centres: Array  # (classes,), or (classes, channels)
+    corrected: Array  # the image divided by its bias field; without `bias`, the image
+
+
+@dataclass(frozen=True)
+class Settings:
+    classes: int
+    m: float
+    bias: bool
+    spatial: float
+    robust: bool
+    standardise: bool
+    tolerance: float
+    spacing: tuple[float, ...]  # of the volume's three axes, relative to the finest
+
+
+def fuzzy_cmeans(
+    image: Any,
+    classes: int = 3,
+    mask: Any = None,
+    m: float = 2.0,
+    *,
+    bias: bool = False,
+    spatial: float = 0.0,
+    robust: bool = False,
+    spacing: Sequence[float] | None = None,
+    channel_axis: int | None = None,
+    standardise: bool = False,
+    tolerance: float = 1e-5,
+) -> Clusters:
+    """Divide voxels softly among classes by their intensity. With its defaults, this is plain FCM.
+
+    Args:
+        image: One to three spatial axes. NaN and infinite voxels are left out, with a warning.
+        classes: How many classes, from 2 to 255.
+        mask: The voxels to classify.
+        m: Fuzziness, above 1. Near 1 it is k-means.
+        bias: Also fit a smooth multiplicative field to each channel, as MRI needs.
+        spatial: The width, in voxels, over which like neighbours outvote noise. 0.65 suits MRI.
+        robust: Take centres from the classes' interiors, so that mixed voxels do not pull them.
+        spacing: The voxel's size along each spatial axis, for `spatial`.
+        channel_axis: The axis of `image` that holds channels, if any.
+        standardise: Give the channels equal say, whatever their scales.
+        tolerance: Plain FCM stops when no centre moves by this share of the standard deviation.
+
+    >>> fuzzy_cmeans([0, 0, 10, 10], classes=2).labels.tolist()
+    [1, 1, 2, 2]
+    """
+    xp = namespace(image)
+    image = xp.asarray(image)
+    channels = image[None] if channel_axis is None else xp.moveaxis(image, channel_axis, 0)
+    layout = Layout(channels[0])
+    _check(classes, len(channels), m, spatial, tolerance)
+    relative = _relative_spacing(layout, spacing)
+    settings = Settings(int(classes), m, bias, spatial, robust, standardise, tolerance, relative)
+    volumes = [layout.volume(channel, "image", np.float32 if image.dtype == "f2" else None) for channel in channels]
+    stacked = volumes[0][None] if len(volumes) == 1 else xp.stack(volumes)
+    whole = Whole(stacked) if mask is None else Whole(stacked, layout.mask(mask))
+    classified, centres, corrected = cluster_chunks(whole, settings)
+    labels, memberships = map(layout.restore, classified.arrays)
+    flattened = layout.restore(corrected.arrays[0])
+    if channel_axis is None:
+        return Clusters(labels, memberships, xp.asarray(centres[:, 0]), flattened[0])
+    return Clusters(labels, memberships, xp.asarray(centres), xp.moveaxis(flattened, 0, channel_axis))
+
+
+def _check(classes: int, channels: int, m: float, width: float, tolerance: float) -> None:
+    if classes not in range(2, MAX_CLASSES + 1):
+        raise UsageError(f"classes is {classes}, but must be a whole number from 2 to {MAX_CLASSES}.")
+    if classes * (channels + 1) > _MAX_SUMS:
+        raise UsageError(f"{classes} classes allow {_MAX_SUMS // classes - 1} channels, not {channels}.")
+    if not 1 < m < math.inf:
+        raise UsageError(f"m is {m}, but must be above 1.")
+    if not 0 <= width < math.inf:
+        raise UsageError(f"spatial is {width}, but must be 0 or more.")
+    if not tolerance > 0:
+        raise UsageError(f"tolerance is {tolerance}, but must be above 0.")
+
+
+def _relative_spacing(layout: Layout, spacing: Sequence[float] | None) -> tuple[float, ...]:
+    if spacing is None:
+        return (1.0, 1.0, 1.0)
+    if len(spacing) != len(layout.shape) or not all(0 < size < math.inf for size in spacing):
+        raise UsageError(f"spacing is {tuple(spacing)}, but must be one positive size for each spatial axis.")
+    finest = min((size for size, n in zip(spacing, layout.shape, strict=True) if n > 1), default=1.0)
+    return layout.per_axis([size / finest for size in spacing], 1.0)
+
+
+def cluster_chunks(source: AnyChunks, settings: Settings) -> tuple[AnyChunks, np.ndarray, AnyChunks]:
+    """From (channels,) or (channels, mask) to (labels, memberships), the centres, and (corrected,)."""
+    values = source.apply(usable_values)
+    voxels, box = survey(source, values)
+    lattice = Lattice(box, voxels)
+    faces = neighbour_steps(source.shape, 1)
+    if settings.spatial and faces:
+        weights = spatial.step_weights(faces, settings.spacing, settings.spatial)
+        noise = spatial.estimate_noise(to_host(lattice.sample(values, faces)), weights)
+        how = box, noise, settings.spacing, settings.spatial
+        values = values.apply(lambda chunk: (spatial.smooth(chunk, *how),), halo=spatial.HALO)
+
+    sample = lattice.sample(values, faces if settings.robust else ())
+    points = to_host(sample[0])
+    centres, scales = starting_centres(points, values, settings.classes, settings.standardise)
+    rule = Rule(settings.classes, settings.m, scales)
+    corrected = source
+    if settings.bias or settings.robust:
+        if not np.isfinite(points).all(0).any():
+            raise DataError("The mask is too sparse to fit a bias field or robust centres.")
+        centres, fields = refine(sample, lattice, rule, centres, settings.bias, settings.robust)
+        if fields:
+            values, corrected = (each.apply(partial(_correct, fields)) for each in (values, source))
+    else:
+        # Passes over the sample are nearly free, and leave few to make over the whole image.
+        centres, _ = _converge(rule, centres, partial(rule.sums, sample), settings.tolerance)
+        centres, settled = _converge(rule, centres, partial(_merged_sums, values, rule), settings.tolerance)
+        if not settled:
+            warn(f"The centres were still moving after {_MAX_PASSES} passes.")
+    centres = centres[np.lexsort(centres.T[::-1])]
+    return values.apply(lambda chunk: rule.classify(chunk.arrays[0], centres)), centres, corrected
+
+
+def _merged_sums(values: Chunks, rule: Rule, centres: np.ndarray) -> np.ndarray:
+    return np.sum(values.partials(lambda chunk: rule.sums(chunk.arrays[0], centres)), axis=0)
+
+
+def _converge(
+    rule: Rule, centres: np.ndarray, sums_at: Callable[[np.ndarray], np.ndarray], tolerance: float
+) -> tuple[np.ndarray, bool]:
+    for _ in range(_MAX_PASSES):
+        rounded = centres.astype(np.float32)  # as the kernel sees them
+        centres = rule.moved(rounded, sums_at(rounded))
+        if (np.abs(centres - rounded) <= tolerance / np.array(rule.scales) + np.spacing(np.abs(rounded))).all():
+            return centres, True
+    return centres, False
+
+
+def _correct(fields: Sequence[Field], chunk: Chunk) -> tuple[Array]:
+    channels = chunk.arrays[0]
+    corrected = namespace(channels).empty(channels.shape, np.float32)
+    for field, channel, out in zip(fields, channels, corrected, strict=True):
+        field.divide(channel, out, start=[part.start for part in chunk.box])
+    return (corrected,)

@@ -1,0 +1,162 @@
+"""Centres and a bias field from the sample. The device sums each cell; the host fits to the cells."""
+
+from functools import cache
+
+import numpy as np
+
+from imgpipe.compute import Array, Kernel, helper, kernel, namespace, to_host
+from imgpipe.compute.language import Constants, Floats, f32, scratch
+from imgpipe.ops.clustering.lattice import Lattice
+from imgpipe.ops.clustering.memberships import Rule, load, membership_helpers, nearest
+from imgpipe.ops.polynomial import Field, PolynomialFit
+
+# A cubic that is free from the start can settle on anatomy instead of shading, so a plane goes first.
+_PLANAR_ROUNDS = 8
+_CUBIC_ROUNDS = 12
+_STIFFNESS = 0.002
+_GAIN_LIMITS = (0.2, 5.0)
+_OUTLIER_WIDTH = 0.25  # of the least gap between centres
+
+
+def refine(
+    sample: Array, lattice: Lattice, rule: Rule, centres: np.ndarray, bias: bool, robust: bool
+) -> tuple[np.ndarray, list[Field]]:
+    """The centres, and with `bias` one field of mean 1 for each channel."""
+    channels = len(rule.scales)
+    gains = np.ones((channels, *lattice.cells))
+    fields: list[Field] = []
+    for degree, rounds in (1, _PLANAR_ROUNDS), (3, _CUBIC_ROUNDS):
+        fit = PolynomialFit(lattice.cell_centres(), degree, _STIFFNESS)
+        for _ in range(rounds):
+            sums = _cell_sums(sample, lattice, rule, centres, gains, robust and degree == 3)
+            weights, totals = sums[:, 0], sums[:, 1:]
+            norms = np.einsum("kzyx,czyx->kc", weights, gains * gains)
+            means = np.einsum("kczyx,czyx->kc", totals, gains) / np.maximum(norms, 1e-30)
+            centres = np.where(norms > 0, means, centres)
+            if bias and weights.any():
+                fitted = [_fit_gain(fit, weights, totals[:, c], centres[:, c]) for c in range(channels)]
+                gains = np.array([gain for gain, _ in fitted])
+                coefficients = [terms for _, terms in fitted]
+                occupied = weights.any(axis=0)
+    if bias:
+        # Past the sampled cells a cubic runs wild, so it is held near the range that they show.
+        fields = [
+            fit.field(terms, 0.95 * gain[occupied].min(), 1.05 * gain[occupied].max())
+            for terms, gain in zip(coefficients, gains, strict=True)
+        ]
+    return centres, fields
+
+
+def _fit_gain(
+    fit: PolynomialFit, weights: np.ndarray, totals: np.ndarray, centres: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gain of each cell that best takes the centres to the values, and its coefficients."""
+    evidence = np.einsum("k,kzyx->zyx", centres * centres, weights)
+    if not evidence.any():  # a channel of zeros
+        evidence = pull = weights.sum(0)
+    else:
+        pull = np.einsum("k,kzyx->zyx", centres, totals)
+    terms = fit.solve(evidence, pull)
+    gain = fit.on_grid(terms)
+    mean = (gain * evidence).sum() / evidence.sum()
+    return np.clip(gain / mean, *_GAIN_LIMITS), terms / mean
+
+
+def _cell_sums(
+    sample: Array, lattice: Lattice, rule: Rule, centres: np.ndarray, gains: np.ndarray, robust: bool
+) -> np.ndarray:
+    """For each class and cell, the samples' weight, then each channel's weighted sum."""
+    xp = namespace(sample)
+    gaps = (((centres[:, None] - centres) * rule.scales) ** 2).sum(2)
+    tolerance = max(float(gaps[np.triu_indices(rule.classes, 1)].min()) * _OUTLIER_WIDTH**2, 1e-20)
+    sums = xp.empty((rule.classes, 1 + len(gains), *lattice.cells), np.float32)
+    layout = lattice.cells, lattice.per_cell, len(sample), sample
+    model = xp.asarray(gains.astype(np.float32)), *rule.arguments(centres, sample), tolerance
+    _cell_summer(*rule.form, robust)(lattice.cells, *layout, *model, sums)
+    return to_host(sums).astype(np.float64)
+
+
+@helper
+def _load_corrected(i: int, stride: int, sample: Floats, gain: Floats, voxel: Floats) -> bool:
+    usable = load(i, stride, sample, voxel)
+    for c in range(len(voxel)):
+        voxel[c] /= gain[c]
+    return usable
+
+
+@cache
+def _cell_summer(classes: int, channels: int, m_is_2: bool, robust: bool) -> Kernel:
+    to_memberships, weight_of = membership_helpers(m_is_2)
+    terms = classes * (channels + 1)
+
+    @helper
+    def weigh(
+        i: int,
+        points: int,
+        layers: int,
+        sample: Floats,
+        gain: Floats,
+        centres: Constants,
+        scales: Constants,
+        m: f32,
+        tolerance: f32,
+        weights: Floats,
+    ) -> None:
+        voxel = scratch(f32, channels)
+        _load_corrected(i, points, sample, gain, voxel)
+        own = nearest(voxel, centres, scales, weights)
+        if robust:  # only a voxel among its own kind counts, and less the further it is from its centre
+            weight = f32(0)
+            for k in range(classes):
+                weight = f32(1) / (f32(1) + weights[k] / tolerance) if k == own else weight
+            for layer in range(1, layers):
+                usable = _load_corrected(layer * channels * points + i, points, sample, gain, voxel)
+                weight = f32(0) if usable & (nearest(voxel, centres, scales, weights) != own) else weight
+            for k in range(classes):
+                weights[k] = weight if k == own else f32(0)
+        else:
+            to_memberships(weights, m)
+            for k in range(classes):
+                weights[k] = weight_of(weights[k], m)
+
+    @kernel(grain=1 << 8)
+    def sum_cell(
+        z: int,
+        y: int,
+        x: int,
+        cells: Constants,
+        per_cell: Constants,
+        layers: int,
+        sample: Floats,
+        gains: Floats,
+        centres: Constants,
+        scales: Constants,
+        m: f32,
+        tolerance: f32,
+        out: Floats,
+    ) -> None:
+        cell = (z * cells[1] + y) * cells[2] + x
+        cell_count = cells[0] * cells[1] * cells[2]
+        points = cell_count * per_cell[0] * per_cell[1] * per_cell[2]
+        gain = scratch(f32, channels)
+        voxel = scratch(f32, channels)
+        weights = scratch(f32, classes)
+        sums = scratch(f32, terms)
+        for c in range(channels):
+            gain[c] = gains[c * cell_count + cell]
+        for term in range(terms):
+            sums[term] = f32(0)
+        for sz in range(z * per_cell[0], (z + 1) * per_cell[0]):
+            for sy in range(y * per_cell[1], (y + 1) * per_cell[1]):
+                row = (sz * cells[1] * per_cell[1] + sy) * cells[2] * per_cell[2]
+                for i in range(row + x * per_cell[2], row + (x + 1) * per_cell[2]):
+                    if load(i, points, sample, voxel):
+                        weigh(i, points, layers, sample, gain, centres, scales, m, tolerance, weights)
+                        for k in range(classes):
+                            sums[k * (channels + 1)] += weights[k]
+                            for c in range(channels):
+                                sums[k * (channels + 1) + c + 1] += weights[k] * voxel[c]
+        for term in range(terms):
+            out[term * cell_count + cell] = sums[term]
+
+    return sum_cell

@@ -1,0 +1,116 @@
+"""Face-connected components of C-ordered boolean volumes, by union-find over runs along rows."""
+
+import numpy as np
+
+from imgpipe.compute import Array, helper, kernel, namespace
+from imgpipe.compute.language import Constants, Flags, Ints, atomic_add, atomic_min, i32, i64
+
+
+def largest_component(mask: Array, by_overlap_with: Array | None = None) -> Array:
+    """The largest component, or the one that overlaps another mask most. Ties are all kept."""
+    run_start, weights, heaviest = _weigh_components(mask, mask if by_overlap_with is None else by_overlap_with)
+    return _select(mask, run_start, weights, heaviest)
+
+
+def fill_holes(mask: Array) -> Array:
+    """Add the background that does not reach the image's edge."""
+    xp = namespace(mask)
+    edge = xp.empty(mask.shape, bool)
+    _mark_edge(mask.shape, mask.shape, edge)
+    background = ~mask
+    run_start, weights, heaviest = _weigh_components(background, edge)
+    heaviest.fill(-1)
+    return ~_select(background, run_start, weights, heaviest)
+
+
+def _weigh_components(mask: Array, counted: Array) -> tuple[Array, Array, Array]:
+    """Each run's root, each root's count of `counted` voxels, and minus the highest count (at least 1)."""
+    xp, width = namespace(mask), mask.shape[2]
+    parent, weights = xp.empty(mask.size, np.int32), xp.empty(mask.size, np.int32)
+    heaviest = xp.full(1, -1, np.int32)
+    rows = mask.size // width
+    _link_runs(rows, width, mask, parent, weights)
+    _merge_runs(mask.shape, mask.shape, mask, parent)
+    _weigh_runs(rows, width, mask, counted, parent, weights, heaviest)
+    return parent, weights, heaviest
+
+
+def _select(mask: Array, parent: Array, weights: Array, negated_least: Array) -> Array:
+    chosen = namespace(mask).empty(mask.shape, bool)
+    _keep_heavy(mask.size, mask, parent, weights, negated_least, chosen)
+    return chosen
+
+
+@kernel(grain=1 << 16)
+def _mark_edge(z: int, y: int, x: int, shape: Constants, edge: Flags) -> None:
+    first = (z == 0) | (y == 0) | (x == 0)
+    last = (z == shape[0] - 1) | (y == shape[1] - 1) | (x == shape[2] - 1)
+    edge[(z * shape[1] + y) * shape[2] + x] = first | last
+
+
+@kernel(grain=1 << 8)
+def _link_runs(row: int, width: int, mask: Flags, parent: Ints, weights: Ints) -> None:
+    start = row * width
+    for p in range(row * width, (row + 1) * width):
+        if mask[p]:
+            parent[p] = start
+            weights[start] = 0
+        else:
+            start = p + 1
+
+
+@helper
+def _root(p: int, parent: Ints) -> int:
+    node = i64(p)
+    while parent[node] != node:
+        node = i64(parent[node])
+    return int(node)
+
+
+@helper
+def _unite(p: int, q: int, parent: Ints) -> None:
+    first = _root(p, parent)
+    second = _root(q, parent)
+    while first != second:
+        lower = min(first, second)
+        higher = max(first, second)
+        # If another thread has hooked `higher` meanwhile, carry on with what it was hooked to.
+        hooked = int(atomic_min(parent, higher, i32(lower)))
+        first = lower
+        second = lower if hooked == higher else hooked
+
+
+@kernel()
+def _merge_runs(z: int, y: int, x: int, shape: Constants, mask: Flags, parent: Ints) -> None:
+    p = (z * shape[1] + y) * shape[2] + x
+    if mask[p]:
+        for axis in range(2):
+            q = p - (shape[2] if axis else shape[1] * shape[2])
+            # Two runs need joining only where their overlap begins.
+            if (y if axis else z) > 0 and mask[q] and (x == 0 or not (mask[p - 1] & mask[q - 1])):
+                _unite(p, q, parent)
+
+
+@kernel(grain=1 << 8)
+def _weigh_runs(
+    row: int, width: int, mask: Flags, counted: Flags, parent: Ints, weights: Ints, heaviest: Ints
+) -> None:
+    p = row * width
+    end = p + width
+    while p < end:
+        if mask[p]:
+            start = p
+            weight = 0
+            while p < end and mask[p]:
+                weight += counted[p]
+                p += 1
+            root = _root(start, parent)
+            parent[start] = root
+            if weight > 0:
+                atomic_min(heaviest, 0, i32(-(atomic_add(weights, root, i32(weight)) + weight)))
+        p += 1
+
+
+@kernel()
+def _keep_heavy(p: int, mask: Flags, parent: Ints, weights: Ints, negated_least: Ints, chosen: Flags) -> None:
+    chosen[p] = mask[p] != 0 and weights[parent[parent[p]]] >= -negated_least[0]

@@ -1,0 +1,1 @@
+"""The marker watershed, without a priority queue. docs/methods.md describes it."""

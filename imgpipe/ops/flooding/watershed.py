@@ -1,0 +1,187 @@
+"""The marker watershed: each voxel takes the label of the neighbour that the flood reaches first."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from imgpipe.compute import Array, device_of, kernel, namespace, to_device, to_host
+from imgpipe.compute.language import Constants, Flags, Ints, Sums, f32, i32, i64
+from imgpipe.errors import DataError, UsageError, plural, warn
+from imgpipe.ops.chunks import Chunk, Chunks, Whole
+from imgpipe.ops.flooding.forest import copy_roots
+from imgpipe.ops.flooding.keys import encode, wall_of
+from imgpipe.ops.flooding.levels import raise_to_flood_level
+from imgpipe.ops.flooding.plateaus import plateau_distances
+from imgpipe.ops.grid import Layout, Padded, Step, count
+
+AnyChunks = TypeVar("AnyChunks", bound=Chunks)
+_MAX_VOXELS = 1 << 30  # indices, and twice the longest path, must fit int32
+
+
+def watershed(
+    image: Any, markers: Any, mask: Any = None, connectivity: int = 1, *, invert: bool = False
+) -> Array:
+    """Flood an image from its markers, and label each voxel by the marker that reaches it first.
+
+    Where no two values tie, this equals `skimage.segmentation.watershed`. A plateau is shared by
+    distance. The result does not depend on the device, the threads or the memory order.
+
+    Args:
+        image: Heights, with one to three axes. NaN voxels count as outside the mask.
+        markers: Integer labels of the same shape, 0 where there is no marker.
+        mask: Where to flood. A marker outside it seeds nothing.
+        connectivity: Along how many axes one step may move, from 1 to `image.ndim`.
+        invert: Flood from the highest values down.
+
+    Returns:
+        Labels in the dtype of `markers`, 0 outside the mask and on islands without a marker.
+
+    >>> watershed(np.zeros(8), [1, 0, 0, 0, 0, 0, 0, 2]).tolist()
+    [1, 1, 1, 1, 2, 2, 2, 2]
+    """
+    image = namespace(image).asarray(image)
+    layout = Layout(image)
+    if connectivity not in range(1, image.ndim + 1):
+        raise UsageError(f"connectivity is {connectivity}, but must be from 1 to {image.ndim} for this image.")
+    markers = layout.volume(markers, "markers")
+    whole = Whole(layout.volume(image, "image"), _as_int32(markers), layout.mask(mask))
+    (labels,) = flood_chunks(whole, layout.steps(connectivity), invert).arrays
+    return layout.restore(labels.astype(markers.dtype, copy=False) if markers.dtype.kind in "iu" else labels)
+
+
+def _as_int32(markers: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        narrow = markers.astype(np.int32, copy=False)
+    if not np.can_cast(markers.dtype, np.int32) and count(narrow != markers):
+        raise DataError("Markers must be whole numbers that fit in 32 bits.")
+    return narrow
+
+
+class _Seams(NamedTuple):
+    """The state of the voxels on the faces between chunks, sorted by their flat index in the image."""
+
+    index: np.ndarray
+    level: np.ndarray
+    distance: np.ndarray
+    label: np.ndarray
+
+
+_NO_SEAMS = _Seams(*np.empty((4, 0), np.int64))
+
+
+def flood_chunks(chunks: AnyChunks, steps: Sequence[Step], invert: bool) -> AnyChunks:
+    """From (image, int32 markers, mask) to (labels,).
+
+    Each chunk floods with its neighbours' faces as further markers, until no face changes.
+    """
+    steps = steps or [(0, 0, -1), (0, 0, 1)]  # a single voxel
+    seams = _NO_SEAMS
+
+    def faces(chunk: Chunk) -> _Seams:
+        return _NO_SEAMS if chunk.core == chunk.box else _Flood(chunk, chunks.shape, steps, invert, seams).faces()
+
+    while True:
+        merged = np.concatenate(chunks.partials(faces, halo=1), axis=1)
+        previous, seams = seams, _Seams(*merged[:, merged[0].argsort()])
+        if np.array_equal(previous, seams):
+            return chunks.apply(lambda chunk: _Flood(chunk, chunks.shape, steps, invert, seams).labels(), halo=1)
+
+
+class _Flood:
+    """One chunk, flooded from its markers and from the seams in its halo."""
+
+    def __init__(
+        self, chunk: Chunk, image_shape: tuple[int, ...], steps: Sequence[Step], invert: bool, seams: _Seams
+    ) -> None:
+        image, markers, mask = chunk.arrays
+        self.chunk, self.image_shape = chunk, image_shape
+        self.grid = grid = Padded(image.shape)
+        if grid.size > _MAX_VOXELS:
+            raise DataError(f"The watershed takes up to {_MAX_VOXELS:,} voxels, and the image has {image.size:,}.")
+        offsets = tuple(map(grid.offset, steps))
+        self.level, self.markers = encode(grid, image, markers, mask, invert)
+        seeds, starts = self._seed_halo(seams)
+        self.root = work = namespace(image).empty(grid.size, np.int32)
+        self.islands = raise_to_flood_level(grid, offsets, self.level, self.markers, work)
+        self.distance = plateau_distances(grid, offsets, self.level, self.markers, work, seeds, starts)
+        work[: grid.origin].fill(~0)
+        work[-grid.origin :].fill(~0)
+        wall = wall_of(self.level)
+        _follow_first(grid.span, grid.origin, offsets, wall, self.level, self.distance, self.markers, work)
+        copy_roots(work)
+
+    def labels(self) -> tuple[Array]:
+        image, _, mask = self.chunk.arrays
+        xp = namespace(image)
+        labels = xp.empty(image.shape, np.int32)
+        _read_labels(image.shape, image.shape, self.grid.origin, self.grid.strides, self.root, self.markers, labels)
+        if missed := int(_count_unlabelled(labels.size, labels, mask)[0]):
+            if undefined := count(xp.isnan(image) & mask):
+                warn(f"The watershed left out {plural(undefined, 'NaN voxel')}.")
+            if self.islands:
+                islands, voxels = plural(self.islands, "island"), plural(missed - undefined, "voxel")
+                warn(f"No marker reaches {islands} of the mask ({voxels}), left as 0.")
+        return (labels,)
+
+    def faces(self) -> _Seams:
+        core = self.chunk.local(self.chunk.core)
+        inside = tuple(
+            slice(part.start + (part.start > 0), part.stop - (part.stop < length))
+            for part, length in zip(core, self.grid.inner, strict=True)
+        )
+        local, index = self._shell(core, inside)
+        label = self.markers[~self.root[local]]
+        return _Seams(index, *map(to_host, (self.level[local], self.distance[local], label)))
+
+    def _seed_halo(self, seams: _Seams) -> tuple[Array, Array]:
+        xp = namespace(self.level)
+        if self.chunk.core == self.chunk.box:
+            return xp.empty(0, np.int32), xp.empty(0, np.int32)
+        local, index = self._shell(self.chunk.local(self.chunk.box), self.chunk.local(self.chunk.core))
+        if seams is _NO_SEAMS:
+            self.level[local], self.markers[local] = wall_of(self.level), 0
+            return local[:0], local[:0]
+        found = np.searchsorted(seams.index, index)
+        self.level[local], self.markers[local] = xp.asarray(seams.level[found]), xp.asarray(seams.label[found])
+        starts = xp.asarray(seams.distance[found])
+        order = starts.argsort()
+        return local[order], starts[order]
+
+    def _shell(self, outer: tuple[slice, ...], inner: tuple[slice, ...]) -> tuple[Array, np.ndarray]:
+        """The voxels between two boxes, as flat indices into this chunk's arrays and into the image."""
+        selected = np.zeros(self.grid.inner, bool)
+        selected[outer], selected[inner] = True, False
+        position = np.nonzero(selected)
+        local = (self.grid.origin + self.grid.offset(position)).astype(np.int32)
+        in_image = [along + part.start for along, part in zip(position, self.chunk.box, strict=True)]
+        return to_device(local, device_of(self.level)), np.ravel_multi_index(in_image, self.image_shape)
+
+
+@kernel()
+def _follow_first(
+    i: int, origin: int, offsets: Constants, wall: i64, level: Ints, distance: Ints, markers: Ints, parent: Ints
+) -> None:
+    p = i + origin
+    lowest = level[p]
+    nearest = distance[p]
+    move = i32(0)
+    for k in range(len(offsets)):
+        q = p + offsets[k]
+        earlier = (level[q] < lowest) | ((level[q] == lowest) & (distance[q] < nearest))
+        lowest = level[q] if earlier else lowest
+        nearest = distance[q] if earlier else nearest
+        move = i32(offsets[k]) if earlier else move
+    parent[p] = i32(~p) if (markers[p] != 0) | (level[p] == wall) else i32(p + move)
+
+
+@kernel()
+def _read_labels(
+    z: int, y: int, x: int, shape: Constants, origin: int, strides: Constants, root: Ints, markers: Ints, out: Ints
+) -> None:
+    out[(z * shape[1] + y) * shape[2] + x] = markers[~root[origin + z * strides[0] + y * strides[1] + x]]
+
+
+@kernel(sums=1, grain=1 << 16)
+def _count_unlabelled(i: int, total: Sums, labels: Ints, mask: Flags) -> None:
+    total[0] += f32(1) if (labels[i] == 0) & (mask[i] != 0) else f32(0)

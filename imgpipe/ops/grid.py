@@ -1,0 +1,106 @@
+"""How kernels see an image: three axes in memory order, and neighbours at fixed flat offsets."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from imgpipe.compute import Array, device_of, kernel, namespace, to_device
+from imgpipe.compute.language import Flags, Sums, f32
+from imgpipe.errors import DataError
+
+Step = tuple[int, ...]
+PerAxis = TypeVar("PerAxis")
+
+
+class Layout:
+    """Presents an image of one to three axes as a C-ordered volume, if possible without a copy."""
+
+    def __init__(self, image: Array) -> None:
+        if image.dtype.kind not in "biuf":
+            raise DataError(f"The image holds {image.dtype} values, but must hold real numbers.")
+        if not 1 <= image.ndim <= 3 or image.size == 0:
+            raise DataError(f"The image has shape {image.shape}, but needs one to three axes, none empty.")
+        self.shape = image.shape
+        self.device = device_of(image)
+        self._order = sorted(range(image.ndim), key=lambda axis: -abs(image.strides[axis]))
+
+    def volume(self, array: Any, name: str, dtype: Any = None) -> Array:
+        """An array of the image's shape, as kernels take it."""
+        array = to_device(array, self.device)
+        if array.shape != self.shape:
+            raise DataError(f"The shape of the {name} is {array.shape}, but the image's is {self.shape}.")
+        dtype = dtype or array.dtype.newbyteorder("=")
+        ordered = namespace(array).ascontiguousarray(array.transpose(self._order), dtype)
+        return ordered.reshape(self.per_axis(self.shape, 1))
+
+    def mask(self, mask: Any) -> Array:
+        """A mask as a volume. No mask selects every voxel."""
+        if mask is None:
+            return namespace(to_device(np.empty(0), self.device)).ones(self.per_axis(self.shape, 1), bool)
+        return self.volume(mask, "mask", bool)
+
+    def restore(self, volume: Array) -> Array:
+        """Back to the image's axes. Axes before the last three stay in front."""
+        leading = volume.shape[:-3]
+        ordered = volume.reshape(*leading, *(self.shape[axis] for axis in self._order))
+        spatial = (len(leading) + self._order.index(axis) for axis in range(len(self.shape)))
+        return ordered.transpose(*range(len(leading)), *spatial)
+
+    def per_axis(self, values: Sequence[PerAxis], filler: PerAxis) -> tuple[PerAxis, ...]:
+        """One value for each of the image's axes, rearranged for the volume's."""
+        return (filler,) * (3 - len(self.shape)) + tuple(values[axis] for axis in self._order)
+
+    def steps(self, connectivity: int) -> list[Step]:
+        """Steps in the volume to each neighbour, in the raster order of the image's own axes."""
+        return [self.per_axis(step, 0) for step in neighbour_steps(self.shape, connectivity)]
+
+
+def neighbour_steps(shape: Sequence[int], connectivity: int) -> list[Step]:
+    """Steps that move along at most `connectivity` axes, and along none of length one."""
+    moves = [(-1, 0, 1) if length > 1 else (0,) for length in shape]
+    return [step for step in itertools.product(*moves) if 0 < sum(map(abs, step)) <= connectivity]
+
+
+class Padded:
+    """A volume inside a ring of one voxel, so that kernels reach neighbours without bounds checks.
+
+    The `span` flat indices from `origin` cover the volume, and some of the ring with it.
+    """
+
+    def __init__(self, inner: Sequence[int]) -> None:
+        self.inner = tuple(inner)
+        self.margins = (int(inner[0] > 1), int(inner[1] > 1), 1)
+        self.shape = tuple(length + 2 * margin for length, margin in zip(inner, self.margins, strict=True))
+        self.size = math.prod(self.shape)
+        self.strides = strides_of(self.shape)
+        self.origin = self.offset(self.margins)
+        self.span = self.size - 2 * self.origin
+
+    def offset(self, step: Sequence[Any]) -> Any:
+        return sum(move * stride for move, stride in zip(step, self.strides, strict=True))
+
+
+def strides_of(shape: Sequence[int]) -> tuple[int, int, int]:
+    """The flat step along each axis of a C-ordered volume."""
+    return shape[-2] * shape[-1], shape[-1], 1
+
+
+def bounding_box(mask: Array) -> tuple[slice, ...] | None:
+    plane = to_device(mask.any(axis=0), "cpu")
+    spans = [to_device(mask.any(axis=(1, 2)), "cpu"), plane.any(axis=1), plane.any(axis=0)]
+    if not spans[0].any():
+        return None
+    return tuple(slice(int(span.argmax()), len(span) - int(span[::-1].argmax())) for span in spans)
+
+
+@kernel(sums=1, grain=1 << 17)
+def _count(i: int, total: Sums, mask: Flags) -> None:
+    total[0] += f32(mask[i])
+
+
+def count(mask: Array) -> int:
+    """The true voxels of a C-contiguous boolean array."""
+    return int(_count(mask.size, mask)[0])

@@ -1,0 +1,65 @@
+"""Erosion and dilation of C-ordered boolean volumes by small balls, with radii in voxels.
+
+The image's edge neither erodes nor dilates.
+"""
+
+import math
+
+import numpy as np
+
+from imgpipe.compute import Array, kernel, namespace
+from imgpipe.compute.language import Constants, Flags, u8
+from imgpipe.ops.grid import Padded
+
+MAX_REACH = 15  # squared distances are bytes
+_FAR = u8(254)
+_RING = u8(255)
+
+
+def squared_distance(mask: Array, reach: float, to: bool = True) -> Array:
+    """The squared distance to the nearest voxel equal to `to`: exact up to `reach`, and larger past it."""
+    if reach > MAX_REACH:
+        raise ValueError(f"The reach is {reach}, but can be at most {MAX_REACH} voxels.")
+    xp, grid = namespace(mask), Padded(mask.shape)
+    current, spare = xp.empty(grid.size, np.uint8), xp.empty(grid.size, np.uint8)
+    _seed(grid.shape, grid.inner, grid.margins, to, mask, current, spare)
+    for stride, margin in zip(grid.strides, grid.margins, strict=True):
+        # Successive odd numbers add up to the squares.
+        for step in range(math.floor(reach) * margin):
+            _step(grid.span, grid.origin, stride, u8(2 * step + 1), current, spare)
+            current, spare = spare, current
+    inner = (slice(margin, margin + length) for margin, length in zip(grid.margins, grid.inner, strict=True))
+    return current.reshape(grid.shape)[tuple(inner)].copy()
+
+
+def dilate(mask: Array, radius: float) -> Array:
+    return squared_distance(mask, radius) <= math.floor(radius**2)
+
+
+def erode(mask: Array, radius: float) -> Array:
+    return squared_distance(mask, radius, to=False) > math.floor(radius**2)
+
+
+def close(mask: Array, radius: float) -> Array:
+    return erode(dilate(mask, radius), radius)
+
+
+@kernel(grain=1 << 16)
+def _seed(
+    z: int, y: int, x: int, inner: Constants, margins: Constants, to: int, mask: Flags, first: Flags, second: Flags
+) -> None:
+    value = _RING
+    iz = z - margins[0]
+    iy = y - margins[1]
+    if (iz >= 0) & (iz < inner[0]) & (iy >= 0) & (iy < inner[1]) & (x > 0) & (x <= inner[2]):
+        value = u8(0) if mask[(iz * inner[1] + iy) * inner[2] + x - 1] == u8(to) else _FAR
+    p = (z * (inner[1] + 2 * margins[1]) + y) * (inner[2] + 2) + x
+    first[p] = value
+    second[p] = value
+
+
+@kernel(grain=1 << 19)
+def _step(i: int, origin: int, stride: int, cost: u8, source: Flags, out: Flags) -> None:
+    p = i + origin
+    through = u8(min(min(source[p - stride], source[p + stride]), u8(_FAR - cost)) + cost)
+    out[p] = _RING if source[p] == _RING else min(source[p], through)
