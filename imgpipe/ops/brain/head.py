@@ -41,7 +41,7 @@ def find_head(image: Array) -> Head:
     bright = values[values > values.mean(dtype=np.float64)]
     scale = np.percentile(bright, 99) if bright.size else 0
     if not scale > 0:
-        raise ImplausibleError("No head was found: the image is blank")
+        raise ImplausibleError("No head was found: the image is blank.")
     intensity = image * np.float32(1 / scale)
     foreground = intensity > np.float32(_otsu(np.clip(values / scale, 0, 1)) / 2)
     solid = fill_holes(close(foreground, voxels(10)))
@@ -49,7 +49,7 @@ def find_head(image: Array) -> Head:
     bulk = to_host(largest_component(erode(solid, voxels(6))))
     wide = np.flatnonzero(np.count_nonzero(bulk, axis=(1, 2)) * VOXEL_MM**2 >= _CROWN_AREA_MM2)
     if not wide.size:
-        raise ImplausibleError("No head was found in the image")
+        raise ImplausibleError("No head was found in the image.")
     top = wide[-1] + voxels(6)
     _, front, side = np.nonzero(bulk[max(0, int(top - voxels(100))) :: STRIDE, ::STRIDE, ::STRIDE])
     centre = top - voxels(_BALL_DEPTH_MM), STRIDE * front.mean(), STRIDE * side.mean()

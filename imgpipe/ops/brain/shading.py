@@ -24,7 +24,7 @@ def level(head: Array, region: Array, degree: int) -> Array:
     inside = thin(region)
     box = bounding_box(inside)
     if box is None or inside.sum() < _FEWEST_POINTS:
-        raise ImplausibleError("No brain was found in the image")
+        raise ImplausibleError("No brain was found in the image.")
     inside = inside[box]
     logs = np.log2(np.maximum(thin(head)[box], 1e-3), dtype=np.float64)
     fit = PolynomialFit([STRIDE * np.arange(part.start, part.stop) for part in box], degree)

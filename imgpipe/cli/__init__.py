@@ -1,0 +1,107 @@
+"""The `imgpipe` command. Each subcommand imports what it needs, so that help is instant."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+from imgpipe import __version__
+from imgpipe.errors import ImgpipeError, UsageError
+
+app = App(
+    name="imgpipe",
+    help="Fast YAML pipelines for medical and scientific images, on CPU and GPU.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"], Parameter(help="auto takes a GPU if the job is large enough to repay starting it.")
+]
+Out = Annotated[Path, Parameter(name=["--out", "-o"], help="The folder for the results.")]
+PipelineName = Annotated[str, Parameter(help="A YAML file, or the name of a built-in pipeline.")]
+Settings = Annotated[
+    tuple[str, ...], Parameter(name="--set", help="STEP.PARAMETER=VALUE: change a parameter.", show_default=False)
+]
+
+
+@app.command(sort_key=0)
+def run(
+    pipeline: PipelineName,
+    /,
+    *scans: Annotated[Path, Parameter(help="Image files for the pipeline's first input. Each is one case.")],
+    out: Out,
+    inputs: Annotated[
+        tuple[str, ...],
+        Parameter(name=["--input", "-i"], help="NAME=FILE: another input, for every case.", show_default=False),
+    ] = (),
+    settings: Settings = (),
+    device: Device = "auto",
+    volume: Annotated[int | None, Parameter(help="The volume to take from a 4D file, counting from 0.")] = None,
+) -> int:
+    """Run a pipeline on images."""
+    from imgpipe.cli.running import run_files
+
+    return run_files(pipeline, scans, out, inputs, settings, device, volume)
+
+
+@app.command(sort_key=1)
+def demo(pipeline: PipelineName = "brain-tissue", /, *, out: Out = Path("demo-out"), device: Device = "auto") -> int:
+    """Run a built-in pipeline on the sample that ships with it."""
+    from imgpipe.cli.running import run_files, sample_for
+
+    return run_files(pipeline, [sample_for(pipeline)], out, (), (), device, None)
+
+
+@app.command(sort_key=2)
+def check(pipeline: PipelineName, /, *, settings: Settings = ()) -> None:
+    """Validate a pipeline, and show what it would run."""
+    from imgpipe.cli.describing import show_plan
+
+    show_plan(pipeline, settings)
+
+
+@app.command(sort_key=3)
+def stages(name: Annotated[str | None, Parameter(help="The stage to describe.")] = None, /) -> None:
+    """List the stages, or describe one."""
+    from imgpipe.cli.describing import list_stages, show_stage
+
+    show_stage(name) if name else list_stages()
+
+
+@app.command(sort_key=4)
+def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.")] = None, /) -> None:
+    """List the built-in pipelines, or print one to copy and change."""
+    from imgpipe.cli.describing import list_pipelines, show_pipeline
+
+    show_pipeline(name) if name else list_pipelines()
+
+
+@app.command(sort_key=5)
+def schema() -> None:
+    """Print the JSON Schema of pipeline files, for your editor."""
+    from imgpipe.cli.describing import show_schema
+
+    show_schema()
+
+
+@app.command(sort_key=6)
+def devices() -> None:
+    """Show what this machine can run on."""
+    from imgpipe.cli.describing import show_devices
+
+    show_devices()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Return 0 if all is done, 1 if a case failed, and 2 for a wrong call or pipeline."""
+    try:
+        return app(arguments, exit_on_error=False) or 0
+    except CycloptsError:  # already shown
+        return 2
+    except (ImgpipeError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1

@@ -1,0 +1,103 @@
+"""The commands that describe things and run nothing."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from imgpipe.cli.options import load_with_settings
+from imgpipe.compute.cache import cache_folder
+from imgpipe.compute.devices import cuda_problem, describe_gpus, thread_count
+from imgpipe.errors import UsageError, plural, suggest
+from imgpipe.pipeline import built_in_pipelines, load_pipeline
+from imgpipe.pipeline.schema import pipeline_schema
+from imgpipe.stages import Port, all_stages, find_stage
+
+_BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
+
+
+def show_plan(source: str, settings: Sequence[str]) -> None:
+    pipeline = load_with_settings(source, settings)
+    plan = pipeline.plan([name for name, declared in pipeline.inputs.items() if declared.default is None])
+    _console().print(f"{pipeline.name} is valid. {pipeline.description}")
+    _table(
+        ["Input", "Kind", "If not given"],
+        [(name, declared.kind, str(declared.default or "required")) for name, declared in pipeline.inputs.items()],
+    )
+    _table(
+        ["Step", "Stage", "Arguments"],
+        [
+            (name, step.pop("use"), ", ".join(f"{key}={_as_yaml(value)}" for key, value in step.items()))
+            for name, step in plan.resolved()["steps"].items()
+        ],
+    )
+    _table(["Output", "Kind", "From"], [(name, link.kind, str(link)) for name, link in plan.outputs.items()])
+    running = {step.name for step in plan.steps}
+    if idle := [step.name for step in pipeline.steps if step.name not in running]:
+        _console().print(f"\nNo output needs these steps, so they do not run: {', '.join(idle)}.")
+
+
+def list_stages() -> None:
+    _table(["Stage", "What it does"], [(name, stage.summary) for name, stage in all_stages().items()])
+
+
+def show_stage(name: str) -> None:
+    stage = find_stage(name)
+    _console().print(f"{name}: {stage.description}")
+    ports = [(key, _port(port), "none" if port.optional else "required", stage.help[key]) for key, port in stage.ports.items()]
+    parameters = [
+        (key, _values(schema), _as_yaml(schema.get("default", "required")), stage.help[key])
+        for key, schema in stage.parameters.model_json_schema()["properties"].items()
+    ]
+    _table(["Argument", "Takes", "Default", "Meaning"], ports + parameters)
+    _table(["Result", "Kind"], [(f"STEP.{key}" if key else "STEP", port.kind) for key, port in stage.results.items()])
+
+
+def list_pipelines() -> None:
+    _table(["Pipeline", "What it does"], [(name, load_pipeline(name).description) for name in built_in_pipelines()])
+
+
+def show_pipeline(name: str) -> None:
+    if name not in built_in_pipelines():
+        raise UsageError(f"Unknown pipeline '{name}'. {suggest(name, built_in_pipelines())}")
+    print(built_in_pipelines()[name].read_text("utf-8"), end="")
+
+
+def show_schema() -> None:
+    print(json.dumps(pipeline_schema(), indent=2))
+
+
+def show_devices() -> None:
+    problem = cuda_problem()
+    gpus = f"Not usable: {problem}" if problem else "; ".join(describe_gpus())
+    _table(["Device", "State"], [("cpu", plural(thread_count(), "thread")), ("cuda", gpus)])
+    _console().print(f"\nCompiled kernels are kept in {cache_folder()}", soft_wrap=True)
+
+
+def _port(port: Port) -> str:
+    return f"{port.kind} image{', or a list' if port.many else ''}" if port.kind != "table" else "table"
+
+
+def _values(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        return " or ".join(schema["enum"])
+    bounds = [f"{sign} {schema[key]}" for key, sign in _BOUNDS.items() if key in schema]
+    return f"{schema['type']} {', '.join(bounds)}".strip()
+
+
+def _as_yaml(value: Any) -> str:
+    return value if isinstance(value, str) and value and " " not in value else json.dumps(value, ensure_ascii=False)
+
+
+def _console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*headings, box=None, header_style="bold", pad_edge=False)
+    table.columns[0].style = "cyan"
+    for row in rows:
+        table.add_row(*row)
+    _console().print("", table)

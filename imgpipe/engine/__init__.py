@@ -1,0 +1,5 @@
+"""Run pipelines."""
+
+from imgpipe.engine.single import Result, run
+
+__all__ = ["Result", "run"]

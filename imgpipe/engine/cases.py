@@ -1,0 +1,113 @@
+"""Run cases from files to an output folder. Each is one Dask task: read, upload, compute, download, write."""
+
+import platform
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import dask.local
+import numpy as np
+
+from imgpipe import __version__, io
+from imgpipe.compute.devices import choose_device
+from imgpipe.engine.evaluate import Trace, evaluate, on_host
+from imgpipe.engine.folder import PICTURE_FILE, Case, OutputFolder, table_rows, write_csv
+from imgpipe.engine.inputs import load_inputs
+from imgpipe.engine.record import Record
+from imgpipe.errors import ImgpipeError
+from imgpipe.files import atomic_write
+from imgpipe.values import Image, Table, Value
+
+# From the first input and the latest mask and labels, to an image file and its legend.
+Draw = Callable[[Image, Mapping[str, Image]], tuple[bytes, dict[str, str]]]
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: OutputFolder
+    cases: Sequence[Case]
+    device: str
+    draw: Draw
+    on_step: Callable[[str, str], None] = lambda case, step: None
+    on_done: Callable[[Record], None] = lambda record: None
+
+
+def run_cases(job: Job) -> list[Record]:
+    choose_device(job.device, voxels=0)  # refuse a wrong device before touching anything
+    job.folder.prepare(job.cases)
+    tasks = {("case", -index): (partial(_run_case, job, case),) for index, case in enumerate(job.cases)}
+    # One case at a time, since its kernels already use every core.
+    return list(dask.local.get_sync(tasks, list(tasks)))
+
+
+def _run_case(job: Job, case: Case) -> Record:
+    plan, start = job.folder.plan, time.perf_counter()
+    versions = {"imgpipe": __version__, "python": platform.python_version(), "numpy": np.__version__}
+    paths = {name: str(path.absolute()) for name, path in case.inputs.items()}
+    record = Record(case.name, plan.resolved(), paths, versions, case.volume)
+    trace, on_step = Trace(), partial(job.on_step, case.name)
+    inputs: dict[str, Image] = {}
+    outputs: dict[str, Value] = {}
+    with _failing(record):
+        on_step("reading")
+        inputs = load_inputs(plan, case.inputs, case.volume)
+        record.timings["(read)"] = time.perf_counter() - start
+        voxels = sum(image.data.size for image in inputs.values())
+        record.device = device = choose_device(job.device, voxels * len(job.cases))
+        outputs = on_host(evaluate(plan, inputs, device, trace, on_step))
+    record.timings |= trace.seconds
+    record.warnings = trace.warnings
+    if record.status == "ok" and trace.warnings:
+        record.status, record.message = "warning", " ".join(trace.warnings)
+
+    on_step("writing")
+    writing = time.perf_counter()
+    with _failing(record):
+        folder = job.folder.begin(case, failed=record.status == "failed")
+        with _failing(record):
+            _write_outputs(job.folder, folder, outputs, record)
+        if inputs:
+            regions = {kind: image.on("cpu") for kind, image in trace.regions.items()}
+            picture, record.legend = job.draw(next(iter(inputs.values())), regions)
+            with atomic_write(folder / PICTURE_FILE) as stream:
+                stream.write(picture)
+            record.files.append(PICTURE_FILE)
+        record.timings["(write)"] = time.perf_counter() - writing
+        record.timings = {name: round(seconds, 4) for name, seconds in record.timings.items()}
+        record.seconds = round(time.perf_counter() - start, 3)
+        record.save(folder)
+    job.on_done(record)
+    return record
+
+
+def _write_outputs(layout: OutputFolder, folder: Path, outputs: Mapping[str, Value], record: Record) -> None:
+    for name, value in outputs.items():
+        path = folder / layout.file_name(name)
+        if isinstance(value, Table):
+            record.tables[name] = value
+            write_csv(path, table_rows(record, name))
+        else:
+            io.write(value, path)
+        record.files.append(path.name)
+
+
+@contextmanager
+def _failing(record: Record) -> Iterator[None]:
+    """Any fault fails this case alone. The first cause is the one reported."""
+    try:
+        yield
+    except Exception as error:
+        if record.status != "failed":
+            record.message = _describe(error)
+        record.status, record.tables = "failed", {}
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ImgpipeError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"Unexpected {type(error).__name__}: {error}"

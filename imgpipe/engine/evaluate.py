@@ -1,0 +1,77 @@
+"""The one evaluator: it runs a plan in this process, on one device."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from imgpipe.compute import Device
+from imgpipe.compute.devices import wait_for
+from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings
+from imgpipe.pipeline import Link, Plan, Step
+from imgpipe.values import Image, Value
+
+
+@dataclass
+class Trace:
+    """What a run leaves behind, even if it fails."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # The latest image of each of these kinds, for a picture of how far the run got.
+    regions: dict[str, Image] = field(default_factory=dict)
+
+    def note(self, value: Any) -> None:
+        if isinstance(value, Image) and value.kind in ("mask", "labels"):
+            self.regions[value.kind] = value
+
+
+def evaluate(
+    plan: Plan,
+    inputs: Mapping[str, Image],
+    device: Device,
+    trace: Trace,
+    on_step: Callable[[str], None] = lambda name: None,
+) -> dict[str, Value]:
+    """The outputs, still on the device. Every other array is freed after its last use."""
+    uses = Counter(link for step in plan.steps for link in step.needs()) + Counter(plan.outputs.values())
+    values: dict[Link, Value] = {Link(name, "", plan.inputs[name]): image.on(device) for name, image in inputs.items()}
+    for image in inputs.values():
+        trace.note(image)
+    for step in plan.steps:
+        on_step(step.name)
+        values |= _run_step(step, values, device, trace)
+        uses.subtract(step.needs())
+        values = {link: value for link, value in values.items() if uses[link] > 0}
+    return {name: values[link] for name, link in plan.outputs.items()}
+
+
+def _run_step(step: Step, values: Mapping[Link, Value], device: Device, trace: Trace) -> dict[Link, Value]:
+    linked = {
+        name: [values[link] for link in links] if step.stage.ports[name].many else values[links[0]]
+        for name, links in step.links.items()
+    }
+    start = time.perf_counter()
+    with collect_warnings() as warnings:
+        try:
+            results = step.stage(linked, step.parameters)
+            wait_for(device)
+        except ImplausibleError as error:
+            trace.note(error.rejected)
+            raise ImplausibleError(f"Step '{step.name}': {error}", error.rejected) from None
+        except ImgpipeError as error:
+            raise DataError(f"Step '{step.name}': {error}") from None
+        except MemoryError:
+            advice = "GPU memory. Try the device cpu." if device == "cuda" else "memory."
+            raise DataError(f"Step '{step.name}' ran out of {advice}") from None
+        finally:
+            trace.seconds[step.name] = time.perf_counter() - start
+            trace.warnings += [f"Step '{step.name}': {warning}" for warning in warnings]
+    for value in results.values():
+        trace.note(value)
+    return {Link(step.name, name, step.stage.results[name].kind): value for name, value in results.items()}
+
+
+def on_host(outputs: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value.on("cpu") if isinstance(value, Image) else value for name, value in outputs.items()}

@@ -1,0 +1,39 @@
+"""Turn the paths, Images and arrays that a user gives into a plan's inputs."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+from imgpipe import io
+from imgpipe.errors import DataError
+from imgpipe.pipeline import Plan
+from imgpipe.values import Image
+from imgpipe.values.conform import as_kind, on_grid_of
+
+
+def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None) -> dict[str, Image]:
+    """Each input in its declared kind, with masks and labels on the first input's grid.
+
+    `volume` picks one volume of the first input.
+    """
+    images: dict[str, Image] = {}
+    for name, kind in plan.inputs.items():
+        source = given[name]
+        is_path = isinstance(source, str | PathLike)
+        image = io.read(source) if is_path else source
+        first = next(iter(images.values()), None)
+        try:
+            image = image if isinstance(image, Image) else Image(image, kind="memberships" if kind == "memberships" else "intensity")
+            if volume is not None and first is None:
+                image = image.pick(volume)
+            if image.leading_axis and kind != "memberships" and (kind, image.leading_axis) != ("intensity", "channel"):
+                option = "--volume N, or in Python with " if first is None else ""
+                raise DataError(
+                    f"It holds {len(image.data)} volumes. Pick one, counting from 0, with {option}"
+                    "imgpipe.read(path).pick(N)."
+                )
+            image = as_kind(image, kind)
+            images[name] = on_grid_of(image, first) if first and kind != "intensity" else image
+        except DataError as error:
+            raise DataError(f"{source if is_path else f'The input {name!r}'}: {error}") from None
+    return images

@@ -1,0 +1,63 @@
+"""`imgpipe.run`: one case, in memory."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+from imgpipe.compute import Device, device_of
+from imgpipe.compute.devices import choose_device
+from imgpipe.engine.evaluate import Trace, evaluate, on_host
+from imgpipe.engine.inputs import load_inputs
+from imgpipe.errors import suggest, warn
+from imgpipe.pipeline import load_pipeline
+from imgpipe.values import Value
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Mapping[str, Any]):
+    """A pipeline's outputs by name: Images and Tables."""
+
+    outputs: Mapping[str, Value]
+    device: Device
+    seconds: Mapping[str, float]  # for each step
+    warnings: tuple[str, ...]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.outputs:
+            raise KeyError(f"There is no output '{name}'. {suggest(name, self.outputs)}")
+        return self.outputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.outputs)
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+
+def run(
+    pipeline: str | PathLike[str], /, *, device: str = "auto", params: Mapping[str, Any] | None = None, **inputs: Any
+) -> Result:
+    """Run a pipeline on one case, and write nothing.
+
+    Args:
+        pipeline: A YAML file, or the name of a built-in.
+        device: "auto", "cpu" or "cuda". Results are CuPy arrays only if an input was one and CUDA ran.
+        params: Changes to parameters, as in `{"classes.m": 1.8}`.
+        inputs: A path, an Image or an array for each of the pipeline's inputs.
+
+    Raises:
+        ImgpipeError: With the cause, if the pipeline or an input is wrong, or a result is implausible.
+    """
+    given = {name: source for name, source in inputs.items() if source is not None}
+    plan = load_pipeline(pipeline, params).plan(given)
+    choose_device(device, voxels=0)  # refuse a wrong device before reading anything
+    images = load_inputs(plan, given)
+    resident = any(device_of(image.data) == "cuda" for image in images.values())
+    voxels = sum(image.data.size for image in images.values())
+    chosen = choose_device("cuda" if resident and device == "auto" else device, voxels)
+    trace = Trace()
+    outputs = evaluate(plan, images, chosen, trace)
+    for warning in trace.warnings:
+        warn(warning)
+    return Result(outputs if resident else on_host(outputs), chosen, trace.seconds, tuple(trace.warnings))

@@ -1,0 +1,127 @@
+"""What the formats that nibabel parses have in common. The voxels go through isal, which is far faster."""
+
+import math
+import struct
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import nibabel
+import numpy as np
+from isal import igzip, isal_zlib
+
+from imgpipe.compute.devices import thread_count
+from imgpipe.errors import DataError
+from imgpipe.files import atomic_write
+from imgpipe.values import Image
+
+MAX_BYTES = 16 << 30
+_BLOCK = 1 << 20
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # with no name and no time
+
+
+def load_header(path: Path, expected: type) -> Any:
+    """A nibabel image whose voxels are not yet read."""
+    try:
+        stored = nibabel.load(path)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # nibabel's parsers raise many kinds on damaged headers
+        cause = "" if str(path) in str(error) else f" ({error})"
+        raise DataError(f"Its header is damaged, or is not of the format that its name says{cause}.") from None
+    if not isinstance(stored, expected):
+        raise DataError(f"It holds a {type(stored).__name__}, not a volume.")
+    return stored
+
+
+def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The scaled values in native byte order, and their axes, with any fourth axis first."""
+    proxy = stored.dataobj
+    shape, dtype = tuple(map(int, proxy.shape)), np.dtype(proxy.dtype)
+    if dtype.kind not in "iuf" or dtype.itemsize > 8:
+        raise DataError(f"It holds {'colours' if dtype.names else dtype}, but only real numbers can be read.")
+    if not shape or min(shape) < 1:
+        raise DataError(f"Its header gives the impossible shape {shape}.")
+    size = math.prod(shape) * dtype.itemsize
+    if size > MAX_BYTES:
+        raise DataError(f"Its header claims {size / 2**30:,.0f} GiB of voxels; the limit is {MAX_BYTES >> 30} GiB.")
+    data = _read_bytes(Path(proxy.file_like), int(proxy.offset), size).view(dtype).reshape(shape, order="F")
+    data = data.astype(dtype.newbyteorder("="), copy=False)
+    if (proxy.slope, proxy.inter) != (1, 0):
+        real = np.result_type(dtype, np.float32).type
+        data = data * real(proxy.slope) + real(proxy.inter)
+
+    spatial = tuple("ijk"[: len(shape)])
+    extra = [axis for axis in range(3, len(shape)) if shape[axis] > 1]
+    if len(extra) > 1:
+        raise DataError(f"It has shape {shape}, but only one axis besides space is supported.")
+    if not extra:
+        return data.reshape(shape[:3], order="F"), spatial
+    series = data.reshape((*shape[:3], -1), order="F")
+    return np.moveaxis(series, 3, 0), ("time" if extra == [3] else "channel", *spatial)
+
+
+def _read_bytes(path: Path, offset: int, size: int) -> np.ndarray:
+    raw = np.empty(size, np.uint8)
+    done = 0
+    try:
+        with igzip.open(path) if _is_compressed(path) else path.open("rb") as stream:
+            stream.seek(offset)
+            while done < size and (count := stream.readinto(raw[done : done + 16 * _BLOCK].data)):
+                done += count
+            stream.read(_BLOCK)  # reaching the end makes gzip verify its checksum
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        raise DataError(f"The file is cut short or damaged ({error}).") from None
+    except FileNotFoundError:
+        raise DataError(f"Its voxels should be in {path.name}, which is missing.") from None
+    if done < size:
+        raise DataError(f"The file is cut short: it holds {done:,} of the {size:,} bytes that its header claims.")
+    return raw
+
+
+def in_file_order(image: Image, dtypes: Iterable[type]) -> np.ndarray:
+    """The data with any leading axis fourth, in its own dtype or the first that holds it exactly."""
+    data, dtypes = image.data, [np.dtype(dtype) for dtype in dtypes]
+    if data.dtype not in dtypes:
+        exact = (dtype for dtype in dtypes if dtype.kind == "f" or data.dtype.kind != "f")
+        with np.errstate(over="ignore", invalid="ignore"):
+            dtype = next((d for d in exact if np.array_equal(data.astype(d), data, equal_nan=True)), None)
+        if dtype is None:
+            raise DataError(f"This format cannot hold these {data.dtype} values exactly. Convert them, or use NIfTI.")
+        data = data.astype(dtype)
+    if image.leading_axis:
+        return np.moveaxis(data.reshape(*data.shape, *[1] * (4 - data.ndim)), 0, 3)
+    return data
+
+
+def write_parts(path: Path, *parts: bytes | np.ndarray) -> None:
+    """Write bytes and arrays, these with their first axis fastest, compressed if the name says so."""
+    flat = (np.frombuffer(part, np.uint8) if isinstance(part, bytes) else part.ravel("F").view(np.uint8) for part in parts)
+    blocks = [part[start : start + _BLOCK].data for part in flat for start in range(0, part.size, _BLOCK)]
+    with atomic_write(path) as stream:
+        if _is_compressed(path):
+            _write_gzip(stream, blocks)
+        else:
+            stream.writelines(blocks)
+
+
+def _is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in (".gz", ".mgz")
+
+
+def _write_gzip(stream: BinaryIO, blocks: list[memoryview]) -> None:
+    """Deflate in parallel into one gzip member: some viewers stop reading after the first."""
+
+    def deflate(block: memoryview) -> bytes:
+        compressor = isal_zlib.compressobj(1, wbits=-15)
+        return compressor.compress(block) + compressor.flush(isal_zlib.Z_SYNC_FLUSH)
+
+    stream.write(_GZIP_HEADER)
+    checksum = 0
+    with ThreadPoolExecutor(thread_count()) as pool:
+        for block, deflated in zip(blocks, pool.map(deflate, blocks), strict=True):
+            checksum = isal_zlib.crc32(block, checksum)
+            stream.write(deflated)
+    stream.write(isal_zlib.compressobj(wbits=-15).flush())
+    stream.write(struct.pack("<II", checksum, sum(map(len, blocks)) % 2**32))

@@ -1,0 +1,181 @@
+"""YAML as a tree that remembers where each part stood.
+
+Scalars stay text, so that each is read by the type of the parameter that takes it: `no` is false
+for a switch and a word for a name.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from imgpipe.errors import PipelineError, suggest
+
+MAX_BYTES = 256 << 10
+MAX_DEPTH = 16
+MAX_NODES = 20_000  # with aliases expanded
+_NULLS = ("", "~", "null", "Null", "NULL")
+_CONTROL = "[\0-\x1f\x85\xa0\u2028\u2029]"
+_MANGLED_PATH = re.compile(f"[A-Za-z]:{_CONTROL}.*|[^ ]*{_CONTROL}[^ ]+", re.DOTALL)
+_BACKSLASHES = "In double quotes, a backslash starts an escape. Use single quotes or forward slashes."
+
+
+@dataclass(frozen=True)
+class Node:
+    value: Any  # a dict or a list of nodes, text, or None; from Python, any parameter value
+    where: str
+
+    def fail(self, message: str) -> NoReturn:
+        raise PipelineError(f"{self.where}: {message}")
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    def text(self, what: str) -> str:
+        if not isinstance(self.value, str):
+            self.fail(f"{what} is missing." if self.value is None else f"{what} must be a single piece of text.")
+        return self.value
+
+    def mapping(self, what: str, allowed: Collection[str] | None = None) -> dict[str, "Node"]:
+        if not isinstance(self.value, dict) or not self.value:
+            self.fail(f"{what} must hold `name: value` entries. Check the indentation, and the space after each colon.")
+        for key, node in self.value.items():
+            if allowed is not None and key not in allowed:
+                node.fail(f"{what} has no '{key}'. {_hint(key, allowed)}")
+        return self.value
+
+    def require(self, key: str, what: str, example: str) -> "Node":
+        if key not in self.value:
+            self.fail(f"{what} needs '{key}', as in `{key}: {example}`.")
+        return self.value[key]
+
+
+def _hint(key: str, allowed: Collection[str]) -> str:
+    if key.isdecimal():
+        return "Write decimals with a point, not a comma."
+    return "Put a space after the colon." if ":" in key else suggest(key, allowed)
+
+
+def wrap(value: Any, where: str) -> Node:
+    """A value from Python as a tree."""
+    if isinstance(value, dict):
+        return Node({key: wrap(item, where) for key, item in value.items()}, where)
+    return Node([wrap(item, where) for item in value] if isinstance(value, list | tuple) else value, where)
+
+
+def read_document(path: Path) -> Node:
+    try:
+        with path.open("rb") as stream:
+            source = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise PipelineError(f"{path}: {error.strerror}.") from None
+    if len(source) > MAX_BYTES:
+        raise PipelineError(f"{path}: The file is over {MAX_BYTES >> 10} KiB, so it is not a pipeline.")
+    return _Parser(source, str(path), numbered=True).document()
+
+
+def parse_value(text: str, where: str) -> Node:
+    """A value as typed on the command line."""
+    return _Parser(text, where, numbered=False).document()
+
+
+class _Parser:
+    def __init__(self, source: bytes | str, origin: str, numbered: bool) -> None:
+        self._origin, self._numbered = origin, numbered
+        self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(source)
+        self._anchors: dict[str, tuple[Node, int]] = {}
+        self._count = 0
+
+    def document(self) -> Node:
+        try:
+            next(self._events)
+            if isinstance(next(self._events), events.StreamEndEvent):
+                return Node(None, self._at(0))
+            root = self._node(next(self._events), depth=0)
+            next(self._events)
+            following = next(self._events)
+            if not isinstance(following, events.StreamEndEvent):
+                self._fail(following.start_mark.line, "A second document starts here. Remove the `---`.")
+            return root
+        except ReaderError:
+            raise PipelineError(f"{self._origin}: This is not UTF-8 text. Save it as UTF-8.") from None
+        except MarkedYAMLError as error:
+            self._fail(*_explain(error))
+
+    def _at(self, line: int) -> str:
+        return f"{self._origin}, line {line + 1}" if self._numbered else self._origin
+
+    def _fail(self, line: int, message: str) -> NoReturn:
+        raise PipelineError(f"{self._at(line)}: {message}") from None
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line, before = event.start_mark.line, self._count
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                self._fail(line, f"The alias *{event.anchor} is not defined above. If it is text, quote it.")
+            node, size = self._anchors[event.anchor]
+            self._spend(line, size)
+            return node
+        self._spend(line, 1)
+        if depth > MAX_DEPTH:
+            self._fail(line, f"This is nested more than {MAX_DEPTH} deep.")
+        if event.tag is not None:
+            self._fail(line, "A pipeline is plain data and takes no `!` tags. If this is text, quote it.")
+        value: Any
+        if isinstance(event, events.ScalarEvent):
+            if event.style == '"' and _MANGLED_PATH.fullmatch(event.value):
+                self._fail(line, _BACKSLASHES)
+            value = None if event.style is None and event.value in _NULLS else event.value
+        elif isinstance(event, events.SequenceStartEvent):
+            value = list(self._children(depth))
+        else:
+            value = self._mapping(depth)
+        node = Node(value, self._at(line))
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._count - before
+        return node
+
+    def _spend(self, line: int, nodes: int) -> None:
+        self._count += nodes
+        if self._count > MAX_NODES:
+            self._fail(line, f"With its aliases expanded, this has over {MAX_NODES:,} entries.")
+
+    def _children(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self._events), events.CollectionEndEvent):
+            yield self._node(event, depth + 1)
+
+    def _mapping(self, depth: int) -> dict[str, Node]:
+        entries: dict[str, Node] = {}
+        inherited: dict[str, Node] = {}
+        children = self._children(depth)
+        for key, value in zip(children, children, strict=True):
+            name = key.text("A key")
+            if name == "<<":
+                for base in value.value if isinstance(value.value, list) else [value]:
+                    inherited = base.mapping("What `<<` merges") | inherited
+            elif name in entries:
+                first = entries[name].where.rpartition(", ")[2]
+                key.fail(f"'{name}' is repeated from {first}. Remove or rename one.")
+            else:
+                entries[name] = replace(value, where=key.where)
+        return inherited | entries
+
+
+def _explain(error: MarkedYAMLError) -> tuple[int, str]:
+    problem, context = error.problem or "", error.context or ""
+    line = error.problem_mark.line
+    if "\\t" in problem and "escape" not in problem:
+        return line, "YAML does not allow a tab here. Use spaces."
+    if "escape" in problem:
+        return line, _BACKSLASHES
+    if "flow" in context or "quoted" in context or "simple key" in context:
+        line = error.context_mark.line
+        return line, f"This is not valid YAML: {problem}. Check the colons, commas, brackets and quotes."
+    return line, f"This is not valid YAML: {problem}. Check the indentation, and quote text that holds a colon."

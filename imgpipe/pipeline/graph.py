@@ -1,0 +1,102 @@
+"""A valid pipeline, and the plan for running it on a given set of inputs."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from imgpipe.errors import UsageError, suggest
+from imgpipe.stages import Stage
+from imgpipe.stages.declare import PortKind
+from imgpipe.values import Kind
+
+
+class Link(NamedTuple):
+    """An input, or one result of a step."""
+
+    source: str
+    result: str
+    kind: PortKind
+
+    def __str__(self) -> str:
+        return f"{self.source}.{self.result}" if self.result else self.source
+
+
+@dataclass(frozen=True)
+class Input:
+    kind: Kind
+    default: Link | None = None  # what stands in for it when it is not given
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    stage: Stage
+    links: Mapping[str, tuple[Link, ...]]
+    parameters: Mapping[str, Any]
+
+    def needs(self) -> Iterator[Link]:
+        return (link for links in self.links.values() for link in links)
+
+    def relinked(self, change: Callable[[Link], Link]) -> "Step":
+        return replace(self, links={name: tuple(map(change, links)) for name, links in self.links.items()})
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Just the steps that the outputs need, each after those that it depends on."""
+
+    name: str
+    inputs: Mapping[str, Kind]
+    steps: tuple[Step, ...]
+    outputs: Mapping[str, Link]
+
+    def resolved(self) -> dict[str, Any]:
+        """All that decides the results, as plain data."""
+        steps = {
+            step.name: {
+                "use": step.stage.name,
+                **{name: list(map(str, links)) if links[1:] else str(links[0]) for name, links in step.links.items()},
+                **step.parameters,
+            }
+            for step in self.steps
+        }
+        outputs = {name: str(link) for name, link in self.outputs.items()}
+        return {"name": self.name, "inputs": dict(self.inputs), "steps": steps, "outputs": outputs}
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    path: Path
+    name: str
+    description: str
+    inputs: Mapping[str, Input]
+    steps: tuple[Step, ...]  # each after those that it depends on
+    outputs: Mapping[str, Link]
+
+    @property
+    def first_input(self) -> str:
+        return next(iter(self.inputs))
+
+    def plan(self, given: Collection[str]) -> Plan:
+        for name in given:
+            if name not in self.inputs:
+                raise UsageError(f"{self.name} has no input '{name}'. {suggest(name, self.inputs)}")
+        for name, declared in self.inputs.items():
+            if name not in given and declared.default is None:
+                raise UsageError(f"{self.name} needs the input '{name}'.")
+
+        def settle(link: Link) -> Link:
+            while link.source in self.inputs and link.source not in given:
+                link = self.inputs[link.source].default or link
+            return link
+
+        outputs = {name: settle(link) for name, link in self.outputs.items()}
+        needed = {link.source for link in outputs.values()}
+        steps = []
+        for step in reversed(self.steps):
+            if step.name in needed:
+                steps.append(step.relinked(settle))
+                needed |= {link.source for link in steps[-1].needs()}
+        kinds = {name: declared.kind for name, declared in self.inputs.items() if name in given}
+        return Plan(self.name, kinds, tuple(reversed(steps)), outputs)

@@ -1,0 +1,6 @@
+"""Pictures of results, and the page that shows them."""
+
+from imgpipe.report.overlay import draw_overlay
+from imgpipe.report.page import write_report
+
+__all__ = ["draw_overlay", "write_report"]

@@ -1,0 +1,118 @@
+"""Three planes through a scan: above with the mask's outline, below with its labels."""
+
+import io
+from collections.abc import Mapping
+
+import numpy as np
+from nibabel.orientations import apply_orientation, io_orientation
+from PIL import Image as Picture
+from PIL import ImageColor, ImageDraw
+
+from imgpipe.values import Image
+
+_LONGEST_SIDE = 400  # pixels
+_GAP = 6
+_OUTLINE = "#ff4d4d"
+# Okabe and Ito's palette, which stays distinct with colour blindness.
+_COLOURS = ("#56b4e9", "#e69f00", "#f0f0f0", "#009e73", "#cc79a7", "#f0e442", "#0072b2", "#d55e00")
+_PALETTE = np.array([ImageColor.getrgb(colour) for colour in _COLOURS])
+_TINT = 0.55
+# For the plane across each of the RAS axes: what lies to its left and to its right.
+_SIDES = ("PA", "LR", "LR")
+_OFF_CENTRE = (0.04, 0.0, 0.1)  # of the region's extent: the very middle shows little but the fissure
+
+
+def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict[str, str]]:
+    """A JPEG, and the colour of each thing that it shows."""
+    scan = scan.pick(0)
+    regions = {kind: image for kind, image in regions.items() if image.shape == scan.shape}
+    volumes = {kind: _upright(image) for kind, image in {"scan": scan, **regions}.items()}
+    sizes = _upright_spacing(scan) * volumes["scan"].shape
+    focus = volumes.get("labels", volumes.get("mask"))
+    axes = range(3) if min(volumes["scan"].shape) > 1 else [int(np.argmin(volumes["scan"].shape))]
+    planes = [
+        {kind: np.moveaxis(volume, axis, 0)[_cut(focus, volumes["scan"], axis)].T[::-1] for kind, volume in volumes.items()}
+        for axis in axes
+    ]
+    window = _window(planes)
+    panels = []
+    for axis, plane in zip(axes, planes, strict=True):
+        width, height = np.maximum(np.delete(sizes, axis) * _LONGEST_SIDE / sizes.max(), 1).astype(int).tolist()
+        sides = _SIDES[axis] if scan.unit and len(planes) == 3 else ""
+        panels.append(_panels(plane, window, (width, height), sides))
+    encoded = io.BytesIO()
+    _tile(panels).save(encoded, "JPEG", quality=88, subsampling=0)
+    names = regions["labels"].names if "labels" in regions else ()
+    legend = dict(zip(names, _COLOURS, strict=False))
+    return encoded.getvalue(), ({"mask": _OUTLINE} if "mask" in regions else {}) | legend
+
+
+def _orientation(image: Image) -> np.ndarray:
+    if len(image.shape) == 3:
+        return io_orientation(image.affine)
+    return np.array([[0, 1], [1, 1], [2, 1]])
+
+
+def _upright(image: Image) -> np.ndarray:
+    return apply_orientation(image.data.reshape(*image.shape, *[1] * (3 - len(image.shape))), _orientation(image))
+
+
+def _upright_spacing(image: Image) -> np.ndarray:
+    spacing = np.array([*image.spacing, *[min(image.spacing)] * (3 - len(image.shape))])
+    return spacing[np.argsort(_orientation(image)[:, 0])]
+
+
+def _cut(focus: np.ndarray | None, scan: np.ndarray, axis: int) -> int:
+    """The slice to show: near the middle of the regions, and one that holds some of them."""
+    if focus is not None:
+        sparse = np.moveaxis(focus, axis, 0)[:, ::4, ::4]
+        areas = np.count_nonzero(sparse, axis=(1, 2))
+        if areas.any():
+            return int(np.searchsorted(areas.cumsum(), (0.5 + 2 * _OFF_CENTRE[axis]) * areas.sum()))
+    return scan.shape[axis] // 2
+
+
+def _window(planes: list[dict[str, np.ndarray]]) -> tuple[float, float]:
+    values = np.concatenate([plane["scan"].ravel() for plane in planes]).astype(float)
+    inside = np.concatenate([plane.get("labels", plane.get("mask", plane["scan"])).ravel() != 0 for plane in planes])
+    finite = np.isfinite(values)
+    if not finite.any():
+        return 0, 1
+    low = np.percentile(values[finite], 1)
+    high = np.percentile(values[finite & inside] if (finite & inside).any() else values[finite], 99)
+    return low, (low + 1.15 * (high - low) if high > low else low + 1)
+
+
+def _panels(
+    plane: Mapping[str, np.ndarray], window: tuple[float, float], size: tuple[int, int], sides: str
+) -> list[Picture.Image]:
+    levels = np.interp(np.nan_to_num(plane["scan"].astype(float)), window, (0, 255)).astype(np.uint8)
+    grey = np.asarray(Picture.fromarray(levels).resize(size, Picture.Resampling.BICUBIC).convert("RGB"))
+    outlined = grey.copy()
+    if "mask" in plane:
+        smooth = Picture.fromarray(plane["mask"] * np.uint8(255)).resize(size, Picture.Resampling.BILINEAR)
+        inside = np.pad(np.asarray(smooth) > 127, 1, "edge")
+        interior = inside[:-2, 1:-1] & inside[2:, 1:-1] & inside[1:-1, :-2] & inside[1:-1, 2:]
+        outlined[inside[1:-1, 1:-1] & ~interior] = ImageColor.getrgb(_OUTLINE)
+    panels = [Picture.fromarray(outlined)]
+    if "labels" in plane:
+        labels = plane["labels"].astype(np.int64)
+        colours = np.dstack([_PALETTE[(labels - 1) % len(_PALETTE)], (labels != 0) * round(255 * _TINT)])
+        tint = Picture.fromarray(colours.astype(np.uint8)).resize(size, Picture.Resampling.NEAREST)
+        panels.append(Picture.fromarray(grey))
+        panels[-1].paste(tint, mask=tint)
+    for letter, x, anchor in zip(sides, (4, size[0] - 4), ("lt", "rt"), strict=False):
+        ImageDraw.Draw(panels[0]).text((x, 4), letter, "#ffffff", anchor=anchor, font_size=14)
+    return panels
+
+
+def _tile(columns: list[list[Picture.Image]]) -> Picture.Image:
+    height = max(column[0].height for column in columns)
+    width = sum(column[0].width + _GAP for column in columns) - _GAP
+    sheet = Picture.new("RGB", (width, len(columns[0]) * (height + _GAP) - _GAP))
+    left = 0
+    for column in columns:
+        for row, panel in enumerate(column):
+            sheet.paste(panel, (left, row * (height + _GAP) + (height - panel.height) // 2))
+        left += column[0].width + _GAP
+    return sheet

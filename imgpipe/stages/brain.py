@@ -1,0 +1,65 @@
+"""Stages for brain MRI."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from imgpipe import ops
+from imgpipe.errors import DataError, ImplausibleError
+from imgpipe.ops.brain.plausibility import tissue_problem
+from imgpipe.stages.declare import stage
+from imgpipe.values import Image, Labels, Mask, Memberships
+
+_TISSUES = ("CSF", "GM", "WM")
+
+
+@stage()
+def brain_mask(image: Image) -> Mask:
+    """Find the brain in a T1-weighted head. A scan that is already stripped stays whole.
+
+    It fails the case if what it finds does not look like a brain.
+
+    Args:
+        image: The scan, with its true voxel size and orientation.
+    """
+    if image.unit is None:
+        raise DataError(
+            "A brain mask needs the voxel size and orientation, and this image has none. "
+            "In Python, pass imgpipe.Image(array, affine, unit='mm')."
+        )
+    try:
+        return image.with_data(ops.brain_mask(image.data, image.affine_mm), "mask")
+    except ImplausibleError as error:
+        raise ImplausibleError(
+            f"{error} Is this a T1-weighted head, with the right orientation in its header? "
+            "If so, give a brain mask of your own.",
+            None if error.rejected is None else image.with_data(error.rejected, "mask"),
+        ) from None
+
+
+class Tissues(NamedTuple):
+    labels: Labels
+    memberships: Memberships
+
+
+@stage()
+def name_tissues(labels: Labels, memberships: Memberships, contrast: Literal["t1", "t2"] = "t1") -> Tissues:
+    """Name three intensity classes as 1 CSF, 2 GM and 3 WM.
+
+    It fails the case if their amounts and places are not a brain's.
+
+    Args:
+        labels: Classes numbered from the darkest.
+        memberships: Their memberships.
+        contrast: The weighting of the first channel. CSF is darkest on t1, and brightest on t2.
+    """
+    if len(memberships.data) != len(_TISSUES):
+        raise DataError(f"Naming tissues needs 3 classes, not {len(memberships.data)}.")
+    numbers, shares = labels.data, memberships.data
+    if contrast == "t2":
+        numbers, shares = (np.uint8(4) - numbers) * (numbers > 0), shares[::-1]
+    named = labels.with_data(numbers, names=_TISSUES)
+    if problem := tissue_problem(numbers):
+        advice = f"Is the scan {contrast.upper()}-weighted, and does the mask hold just the brain?"
+        raise ImplausibleError(f"{problem} {advice}", named)
+    return Tissues(named, memberships.with_data(shares, names=_TISSUES))

@@ -1,0 +1,130 @@
+"""An array with its place in the world and the meaning of its values."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+
+from imgpipe.compute import Array, Device, namespace, to_device
+from imgpipe.errors import DataError, UsageError, suggest
+
+Kind: TypeAlias = Literal["intensity", "mask", "labels", "memberships"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+MILLIMETRES = {"um": 1e-3, "mm": 1.0, "m": 1e3}
+_LEADING_AXES = ("channel", "class", "item", "time")
+
+
+class Frame(NamedTuple):
+    """One of the transforms that a file stated. Tools differ in which they trust, so all are kept."""
+
+    name: str
+    code: int
+    affine: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Image:
+    """An image. It is immutable: stages make new ones.
+
+    Attributes:
+        data: A NumPy or CuPy array.
+        affine: The 4 × 4 matrix from spatial indices, in the array's order, to RAS world coordinates.
+        unit: The affine's unit: "um", "mm", "m", or None if the voxel size is unknown.
+        kind: What the values mean.
+        axes: A name for each axis. A "channel", "class", "item" or "time" axis can only come first.
+        names: The names of labels 1, 2, ..., or of the classes.
+        frames: The source file's transforms, written back while one of them is still `affine`.
+    """
+
+    data: Array
+    affine: np.ndarray = field(default_factory=lambda: np.eye(4))
+    unit: str | None = None
+    kind: Kind = "intensity"
+    axes: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    frames: tuple[Frame, ...] = ()
+
+    def __post_init__(self) -> None:
+        data = namespace(self.data).asarray(self.data)
+        leading = ("class",) if self.kind == "memberships" else ()
+        axes = tuple(self.axes) or (*leading, *"ijk"[: data.ndim - len(leading)])
+        for name, value in ("data", data), ("axes", axes), ("affine", np.array(self.affine, float)):
+            object.__setattr__(self, name, value)
+        if self.kind not in KINDS:
+            raise UsageError(f"Unknown kind '{self.kind}'. {suggest(self.kind, KINDS)}")
+        if self.unit is not None and self.unit not in MILLIMETRES:
+            raise UsageError(f"Unknown unit '{self.unit}'. {suggest(self.unit, MILLIMETRES)}")
+        if data.dtype.kind not in "biuf":
+            raise DataError(f"The image holds {data.dtype} values, but must hold real numbers.")
+        if len(axes) != data.ndim or not 1 <= len(self.shape) <= 3 or data.size == 0:
+            raise DataError(
+                f"An image of shape {data.shape} cannot have the axes {axes}. It needs one to three "
+                f"spatial axes, none empty, and may have one of {_LEADING_AXES} before them."
+            )
+        if self.affine.shape != (4, 4) or not np.isfinite(self.affine).all() or not self.voxel_size > 0:
+            raise DataError("The affine must be a finite 4 × 4 matrix that gives voxels a size.")
+
+    def __repr__(self) -> str:
+        axes = ", ".join(f"{axis}: {length}" for axis, length in zip(self.axes, self.data.shape, strict=True))
+        voxels = f", {' × '.join(f'{size:.3g}' for size in self.spacing)} {self.unit}" if self.unit else ""
+        return f"<Image {self.kind} ({axes}) {self.data.dtype}{voxels}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.data, dtype, copy=copy)
+
+    @property
+    def leading_axis(self) -> str | None:
+        return self.axes[0] if self.axes and self.axes[0] in _LEADING_AXES else None
+
+    @property
+    def spatial_axes(self) -> tuple[str, ...]:
+        return self.axes[self.leading_axis is not None :]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The lengths of the spatial axes."""
+        return self.data.shape[self.leading_axis is not None :]
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The voxel's size along each spatial axis, in `unit`."""
+        return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
+
+    @property
+    def voxel_size(self) -> float:
+        """A voxel's volume, or a pixel's area, in powers of `unit`."""
+        edges = self.affine[:3, : len(self.shape)]
+        return float(np.sqrt(max(np.linalg.det(edges.T @ edges), 0)))
+
+    @property
+    def affine_mm(self) -> np.ndarray:
+        """The affine in millimetres, or as it is if the unit is unknown."""
+        return np.diag([*[MILLIMETRES[self.unit or "mm"]] * 3, 1]) @ self.affine
+
+    def with_data(self, data: Array, kind: Kind | None = None, names: tuple[str, ...] | None = None) -> "Image":
+        """Other values on the same grid."""
+        kind = kind or self.kind
+        leading = "class" if kind == "memberships" else self.leading_axis or "channel"
+        axes = self.spatial_axes if data.shape == self.shape else (leading, *self.spatial_axes)
+        if data.shape[-len(self.shape) :] != self.shape:
+            raise DataError(f"Data of shape {data.shape} does not fit a grid of shape {self.shape}.")
+        if names is None:
+            names = self.names if kind == self.kind else ()
+        return replace(self, data=data, kind=kind, axes=axes, names=tuple(names))
+
+    def on(self, device: Device) -> "Image":
+        data = to_device(self.data, device)
+        return self if data is self.data else replace(self, data=data)
+
+    def pick(self, index: int) -> "Image":
+        """One volume of a series, channel or class, counting from 0."""
+        count = len(self.data) if self.leading_axis else 1
+        if not 0 <= index < count:
+            raise DataError(f"There is no volume {index}: they are numbered from 0 to {count - 1}.")
+        return self.with_data(self.data[index], "intensity") if self.leading_axis else self
+
+
+# In a stage's signature, these say which kind an image must be.
+Mask: TypeAlias = Annotated[Image, "mask"]
+Labels: TypeAlias = Annotated[Image, "labels"]
+Memberships: TypeAlias = Annotated[Image, "memberships"]
