@@ -1,6 +1,6 @@
 """Find the head on the working grid, and a ball that lies inside its brain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from imgpipe.ops.components import fill_holes, largest_component
 from imgpipe.ops.morphology import close, erode
 
 _CROWN_AREA_MM2 = 500
+_CORE_DEPTH_MM = 18
 _BALL_DEPTH_MM = 70
 _BALL_RADIUS_MM = 50
 
@@ -34,6 +35,10 @@ class Head:
         mask[: max(0, int(self.top - voxels(depth_mm)) + 1)].fill(False)
         return mask
 
+    def anchored_on(self, core: Array) -> "Head":
+        """With depths taken from the brain itself: ghosts and a wrapped neck can pass for the crown."""
+        return replace(self, top=_highest_wide_slice(to_host(core)) + voxels(_CORE_DEPTH_MM))
+
 
 def find_head(image: Array) -> Head:
     xp = namespace(image)
@@ -47,10 +52,7 @@ def find_head(image: Array) -> Head:
     solid = fill_holes(close(foreground, voxels(10)))
 
     bulk = to_host(largest_component(erode(solid, voxels(6))))
-    wide = np.flatnonzero(np.count_nonzero(bulk, axis=(1, 2)) * VOXEL_MM**2 >= _CROWN_AREA_MM2)
-    if not wide.size:
-        raise ImplausibleError("No head was found in the image.")
-    top = wide[-1] + voxels(6)
+    top = _highest_wide_slice(bulk) + voxels(6)
     _, front, side = np.nonzero(bulk[max(0, int(top - voxels(100))) :: STRIDE, ::STRIDE, ::STRIDE])
     centre = top - voxels(_BALL_DEPTH_MM), STRIDE * front.mean(), STRIDE * side.mean()
     up, ahead, across = (
@@ -58,6 +60,13 @@ def find_head(image: Array) -> Head:
         for along, middle in zip(np.indices(image.shape, sparse=True), centre, strict=True)
     )
     return Head(intensity, foreground, solid, up + ahead + across <= np.float32(voxels(_BALL_RADIUS_MM) ** 2), top)
+
+
+def _highest_wide_slice(mask: np.ndarray) -> int:
+    wide = [index for index, plane in enumerate(mask) if np.count_nonzero(plane) * VOXEL_MM**2 >= _CROWN_AREA_MM2]
+    if not wide:
+        raise ImplausibleError("No brain was found in the image.")
+    return wide[-1]
 
 
 def _otsu(values: np.ndarray) -> float:

@@ -12,14 +12,17 @@ from imgpipe.ops.brain.shading import grey_level, level
 from imgpipe.ops.brain.upright import VOXEL_ML, VOXEL_MM, Upright
 from imgpipe.ops.components import fill_holes, largest_component
 from imgpipe.ops.flooding.watershed import watershed
-from imgpipe.ops.grid import count
+from imgpipe.ops.grid import Layout, count
 from imgpipe.ops.morphology import close, dilate, erode, squared_distance
 from imgpipe.ops.resample import resample
 
-# Intensities are levelled so that white matter is 1. Depths are in mm below the crown.
+# Intensities are levelled so that white matter is 1. Lengths are in mm.
 _BRIGHTEST_WHITE = 1.3
 _FAT = 1.4
-_DEEPEST_BRAIN = 180
+_DEEPEST_BRAIN = 180  # below the crown
+_REACH = 20  # of the brain, from its inner marker
+_MARGIN = 1.4  # around the tissue, for the dim half of the cortex's outermost voxels
+_STRIPPED_EXCESS = 1.3  # a head is always far larger than this, relative to its brain
 
 
 def brain_mask(image: Any, affine: Any) -> Array:
@@ -37,19 +40,28 @@ def brain_mask(image: Any, affine: Any) -> Array:
     if image.ndim != 3:
         raise DataError(f"A brain mask needs a 3D scan, and the image has shape {image.shape}.")
     grid = Upright(image, np.asarray(affine, float))
-    head = find_head(grid.shrink(image))
-    levelled, grey = _level_on_core(head)
+    head, levelled, grey = _level_on_core(find_head(grid.shrink(image)))
     marker = _inner_marker(head, levelled, grey)
-    tissue, brain = _flood(head, levelled, grey, marker, fat_gap_mm=6)
+    tissue, brain = _flood(head, levelled, grey, marker)
     # With the whole brain to fit to, deep and dim parts can join the marker.
     levelled = level(head.intensity, tissue, degree=2)
     marker |= largest_component(erode(brain, voxels(6)) & _between(levelled, 0.85 * grey, _BRIGHTEST_WHITE))
-    _, brain = _flood(head, levelled, grey, marker, fat_gap_mm=10)
+    _, brain = _flood(head, levelled, grey, marker)
 
-    mask = grid.enlarge(_smooth_depth(brain)) > np.float32(-1)
+    mask = grid.enlarge(_smooth_depth(brain)) > np.float32(-_MARGIN)
     if problem := mask_problem(brain, levelled > np.float32(0.85 * grey)):
         raise ImplausibleError(problem, rejected=mask)
-    return mask
+    return _whole_if_stripped(image, mask)
+
+
+def _whole_if_stripped(image: Array, mask: Array) -> Array:
+    """A stripped scan is blank but for little more than the mask, and then its own outline stands."""
+    layout = Layout(image)
+    volume = layout.volume(image, "image")
+    outline = (volume != volume[0, 0, 0]) & (volume == volume)
+    if count(outline) > _STRIPPED_EXCESS * count(layout.mask(mask)):
+        return mask
+    return layout.restore(fill_holes(outline))
 
 
 def _between(values: Array, low: float, high: float) -> Array:
@@ -62,12 +74,13 @@ def _core(head: Head, levelled: Array, lowest: float) -> Array:
     return largest_component(erode(bright, voxels(4)), by_overlap_with=head.ball)
 
 
-def _level_on_core(head: Head) -> tuple[Array, float]:
+def _level_on_core(head: Head) -> tuple[Head, Array, float]:
     levelled = level(head.intensity, head.ball & head.foreground, degree=1)
     for _ in range(3):
         core = _core(head, levelled, grey_level(levelled, head.ball))
+        head = head.anchored_on(core)
         levelled = level(head.intensity, head.above(140, core), degree=2)
-    return levelled, grey_level(levelled, head.ball)
+    return head, levelled, grey_level(levelled, head.ball)
 
 
 def _inner_marker(head: Head, levelled: Array, grey: float) -> Array:
@@ -75,7 +88,7 @@ def _inner_marker(head: Head, levelled: Array, grey: float) -> Array:
     forbidden = ~head.above(165, erode(head.solid, voxels(8)))
     marker = _core(head, levelled, 1.1 * grey)
     allowed = count(marker & forbidden) + 1 / VOXEL_ML
-    for share in 1.05, 1.0, 0.95, 0.9, 0.85, 0.8:
+    for share in 1.05, 1.0, 0.95, 0.9:
         wider = _core(head, levelled, share * grey)
         if count(wider & forbidden) >= allowed:
             break
@@ -83,15 +96,15 @@ def _inner_marker(head: Head, levelled: Array, grey: float) -> Array:
     return marker
 
 
-def _flood(head: Head, levelled: Array, grey: float, marker: Array, fat_gap_mm: float) -> tuple[Array, Array]:
+def _flood(head: Head, levelled: Array, grey: float, marker: Array) -> tuple[Array, Array]:
     """The brain's tissue, and that tissue with its sulci and ventricles filled."""
-    from_marker = squared_distance(fill_holes(close(marker, voxels(10))), voxels(25))
-    fat = (levelled > np.float32(_FAT)) & (from_marker > int(voxels(fat_gap_mm) ** 2))
-    outside = ~head.above(_DEEPEST_BRAIN, from_marker <= int(voxels(25) ** 2)) | fat
+    from_marker = squared_distance(fill_holes(close(marker, voxels(10))), voxels(_REACH))
+    fat = (levelled > np.float32(_FAT)) & (from_marker > int(voxels(6) ** 2))
+    outside = ~head.above(_DEEPEST_BRAIN, from_marker <= int(voxels(_REACH) ** 2)) | fat
     markers = marker.view(np.uint8) + (outside & ~marker).view(np.uint8) * np.uint8(2)
     basin = watershed(levelled, markers, invert=True) == 1
 
-    tissue = basin & _between(levelled, 0.65 * grey, _FAT)
+    tissue = basin & (levelled > np.float32(0.7 * grey))
     # Closing comes first, or the erosion that cuts bridges to the scalp would also remove gyri.
     trunk = largest_component(erode(close(tissue, voxels(4)) & basin, voxels(4)))
     tissue = largest_component(dilate(trunk, voxels(4)) & tissue)
