@@ -19,12 +19,14 @@ app = App(
 )
 
 Device = Annotated[
-    Literal["auto", "cpu", "cuda"], Parameter(help="auto takes a GPU if the job is large enough to repay starting it.")
+    Literal["auto", "cpu", "cuda"],
+    Parameter(help="auto takes a GPU if the job is large enough to repay starting it."),
 ]
 Out = Annotated[Path, Parameter(name=["--out", "-o"], help="The folder for the results.")]
 PipelineName = Annotated[str, Parameter(help="A YAML file, or the name of a built-in pipeline.")]
 Settings = Annotated[
-    tuple[str, ...], Parameter(name="--set", help="STEP.PARAMETER=VALUE: change a parameter.", show_default=False)
+    tuple[str, ...],
+    Parameter(name="--set", help="STEP.PARAMETER=VALUE: change a parameter.", show_default=False),
 ]
 
 
@@ -36,11 +38,15 @@ def run(
     out: Out,
     inputs: Annotated[
         tuple[str, ...],
-        Parameter(name=["--input", "-i"], help="NAME=FILE: another input, for every case.", show_default=False),
+        Parameter(
+            name=["--input", "-i"], help="NAME=FILE: another input, for every case.", show_default=False
+        ),
     ] = (),
     settings: Settings = (),
     device: Device = "auto",
-    volume: Annotated[int | None, Parameter(help="The volume to take from a 4D file, counting from 0.")] = None,
+    volume: Annotated[
+        int | None, Parameter(help="The volume to take from a 4D file, counting from 0.")
+    ] = None,
 ) -> int:
     """Run a pipeline on images."""
     from imgpipe.cli.running import run_files
@@ -49,7 +55,9 @@ def run(
 
 
 @app.command(sort_key=1)
-def demo(pipeline: PipelineName = "brain-tissue", /, *, out: Out = Path("demo-out"), device: Device = "auto") -> int:
+def demo(
+    pipeline: PipelineName = "brain-tissue", /, *, out: Out = Path("demo-out"), device: Device = "auto"
+) -> int:
     """Run a built-in pipeline on the sample that ships with it."""
     from imgpipe.cli.running import run_files, sample_for
 

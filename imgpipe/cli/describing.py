@@ -24,7 +24,10 @@ def show_plan(source: str, settings: Sequence[str]) -> None:
     _console().print(f"{pipeline.name} is valid. {pipeline.description}")
     _table(
         ["Input", "Kind", "If not given"],
-        [(name, declared.kind, str(declared.default or "required")) for name, declared in pipeline.inputs.items()],
+        [
+            (name, declared.kind, str(declared.default or "required"))
+            for name, declared in pipeline.inputs.items()
+        ],
     )
     _table(
         ["Step", "Stage", "Arguments"],
@@ -46,17 +49,26 @@ def list_stages() -> None:
 def show_stage(name: str) -> None:
     stage = find_stage(name)
     _console().print(f"{name}: {stage.description}")
-    ports = [(key, _port(port), "none" if port.optional else "required", stage.help[key]) for key, port in stage.ports.items()]
+    ports = [
+        (key, _port(port), "none" if port.optional else "required", stage.help[key])
+        for key, port in stage.ports.items()
+    ]
     parameters = [
         (key, _values(schema), _as_yaml(schema.get("default", "required")), stage.help[key])
         for key, schema in stage.parameters.model_json_schema()["properties"].items()
     ]
     _table(["Argument", "Takes", "Default", "Meaning"], ports + parameters)
-    _table(["Result", "Kind"], [(f"STEP.{key}" if key else "STEP", port.kind) for key, port in stage.results.items()])
+    _table(
+        ["Result", "Kind"],
+        [(f"STEP.{key}" if key else "STEP", port.kind) for key, port in stage.results.items()],
+    )
 
 
 def list_pipelines() -> None:
-    _table(["Pipeline", "What it does"], [(name, load_pipeline(name).description) for name in built_in_pipelines()])
+    _table(
+        ["Pipeline", "What it does"],
+        [(name, load_pipeline(name).description) for name in built_in_pipelines()],
+    )
 
 
 def show_pipeline(name: str) -> None:
@@ -88,7 +100,11 @@ def _values(schema: dict[str, Any]) -> str:
 
 
 def _as_yaml(value: Any) -> str:
-    return value if isinstance(value, str) and value and " " not in value else json.dumps(value, ensure_ascii=False)
+    return (
+        value
+        if isinstance(value, str) and value and " " not in value
+        else json.dumps(value, ensure_ascii=False)
+    )
 
 
 def _console() -> Console:

@@ -6,7 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.text import Text
 
 from imgpipe import io
@@ -42,7 +49,9 @@ def run_files(
     pipeline = load_with_settings(source, settings)
     shared = {name: Path(path).expanduser() for name, path in pairs("-i", "NAME=FILE", inputs).items()}
     if not scans or pipeline.first_input in shared:
-        raise UsageError(f"Give the files for '{pipeline.first_input}' after the pipeline's name, without -i.")
+        raise UsageError(
+            f"Give the files for '{pipeline.first_input}' after the pipeline's name, without -i."
+        )
     plan = pipeline.plan([pipeline.first_input, *shared])
     for path in (*scans, *shared.values()):
         if path.is_dir():
@@ -84,20 +93,27 @@ def _progress(console: Console) -> Iterator[Progress]:
     logger, notices = logging.getLogger("imgpipe"), Notices()
     logger.addHandler(notices)
     try:
-        with Progress(*columns, description, console=console, transient=True, disable=not console.is_terminal) as shown:
+        with Progress(
+            *columns, description, console=console, transient=True, disable=not console.is_terminal
+        ) as shown:
             yield shown
     finally:
         logger.removeHandler(notices)
 
 
 def _summary(record: Record) -> Text:
-    line = Text.assemble((f"{record.status:<8}", _STATUS_STYLES[record.status]), (_printable(record.case), "bold"))
+    line = Text.assemble(
+        (f"{record.status:<8}", _STATUS_STYLES[record.status]), (_printable(record.case), "bold")
+    )
     if record.status != "failed":
         line.append(f"  {record.seconds:.2f} s on {record.device}", "dim")
     for table in record.tables.values():
         if len(table.rows()) <= _MOST_ROWS_SHOWN:
             units = [table.units.get(column, "") for column in table.columns]
-            rows = (" ".join(f"{format_cell(v)} {u}".strip() for v, u in zip(row, units, strict=True)) for row in table.rows())
+            rows = (
+                " ".join(f"{format_cell(v)} {u}".strip() for v, u in zip(row, units, strict=True))
+                for row in table.rows()
+            )
             line.append(f"\n        {_printable(', '.join(rows))}")
     if record.message:
         line.append(f"\n        {_printable(record.message)}")

@@ -115,6 +115,6 @@ def choose_device(requested: str, voxels: int) -> Device:
     if requested != "auto":
         raise DeviceError(f"Unknown device '{requested}'. {suggest(requested, ['auto', 'cpu', 'cuda'])}")
     cupy = sys.modules.get("cupy")
-    started = cupy is not None and cupy.get_default_memory_pool().total_bytes() > 0
+    started = cupy and not cuda_problem() and cupy.get_default_memory_pool().total_bytes() > 0
     worthwhile = _VOXELS_TO_REPAY_LAUNCHES if started else _VOXELS_PER_THREAD_TO_REPAY_START * thread_count()
     return "cuda" if voxels >= worthwhile and cuda_problem() is None else "cpu"

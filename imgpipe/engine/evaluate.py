@@ -36,7 +36,9 @@ def evaluate(
 ) -> dict[str, Value]:
     """The outputs, still on the device. Every other array is freed after its last use."""
     uses = Counter(link for step in plan.steps for link in step.needs()) + Counter(plan.outputs.values())
-    values: dict[Link, Value] = {Link(name, "", plan.inputs[name]): image.on(device) for name, image in inputs.items()}
+    values: dict[Link, Value] = {
+        Link(name, "", plan.inputs[name]): image.on(device) for name, image in inputs.items()
+    }
     for image in inputs.values():
         trace.note(image)
     for step in plan.steps:

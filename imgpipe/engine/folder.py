@@ -40,7 +40,12 @@ class OutputFolder:
         """Create the folder, unless a run would overwrite an input or another scan's results."""
         shared = [_CASES_FILE, REPORT_FILE, *map(self.file_name, self._tables)]
         own = [RECORD_FILE, PICTURE_FILE, *map(self.file_name, self.plan.outputs)]
-        inputs = {_identity(file): file for case in cases for path in case.inputs.values() for file in files_of(path)}
+        inputs = {
+            _identity(file): file
+            for case in cases
+            for path in case.inputs.values()
+            for file in files_of(path)
+        }
         named: dict[str, Case] = {}
         for case in cases:
             source = next(iter(case.inputs.values()))
@@ -56,7 +61,9 @@ class OutputFolder:
             touched = [*own, *(earlier.files if earlier else ())]
             for target in (place / name for place in (folder, folder / _PREVIOUS) for name in touched):
                 if target.exists() and _identity(target) in inputs:
-                    raise UsageError(f"The input {target} would be overwritten. Choose another output folder.")
+                    raise UsageError(
+                        f"The input {target} would be overwritten. Choose another output folder."
+                    )
             if earlier and earlier.status != "failed" and (other := _other_scan(earlier, case)):
                 raise UsageError(f"{folder} holds the results of {other}. Choose another output folder.")
         try:
@@ -97,16 +104,25 @@ class OutputFolder:
                 else:
                     others.append(earlier)
         cohort = [records[name] for name in sorted(records)]
-        statuses = [{"case": r.case, "status": r.status, "message": r.message, "seconds": r.seconds} for r in cohort]
+        statuses = [
+            {"case": r.case, "status": r.status, "message": r.message, "seconds": r.seconds} for r in cohort
+        ]
         write_csv(self.path / _CASES_FILE, statuses)
         for name in self._tables:
-            write_csv(self.path / self.file_name(name), [row for record in cohort for row in table_rows(record, name)])
+            write_csv(
+                self.path / self.file_name(name),
+                [row for record in cohort for row in table_rows(record, name)],
+            )
         return cohort, others
 
 
 def table_rows(record: Record, name: str) -> list[dict[str, Any]]:
     table = record.tables.get(name)
-    return [{"case": record.case, **dict(zip(table.columns, row, strict=True))} for row in table.rows()] if table else []
+    return (
+        [{"case": record.case, **dict(zip(table.columns, row, strict=True))} for row in table.rows()]
+        if table
+        else []
+    )
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -137,5 +153,7 @@ def _other_scan(earlier: Record, case: Case) -> str | None:
     if earlier.volume != case.volume:
         return f"another volume of {old}"
     old_voxels, new_voxels = files_of(old)[0], files_of(new)[0]
-    differs = old_voxels.exists() and new_voxels.exists() and not filecmp.cmp(old_voxels, new_voxels, shallow=False)
+    differs = (
+        old_voxels.exists() and new_voxels.exists() and not filecmp.cmp(old_voxels, new_voxels, shallow=False)
+    )
     return f"another scan, {old}" if differs else None

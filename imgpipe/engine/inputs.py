@@ -23,10 +23,18 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
         image = io.read(source) if is_path else source
         first = next(iter(images.values()), None)
         try:
-            image = image if isinstance(image, Image) else Image(image, kind="memberships" if kind == "memberships" else "intensity")
+            image = (
+                image
+                if isinstance(image, Image)
+                else Image(image, kind="memberships" if kind == "memberships" else "intensity")
+            )
             if volume is not None and first is None:
                 image = image.pick(volume)
-            if image.leading_axis and kind != "memberships" and (kind, image.leading_axis) != ("intensity", "channel"):
+            if (
+                image.leading_axis
+                and kind != "memberships"
+                and (kind, image.leading_axis) != ("intensity", "channel")
+            ):
                 option = "--volume N, or in Python with " if first is None else ""
                 raise DataError(
                     f"It holds {len(image.data)} volumes. Pick one, counting from 0, with {option}"

@@ -40,7 +40,9 @@ class Record:
         try:
             document = json.loads((folder / RECORD_FILE).read_bytes())
             if document["format_version"] > FORMAT_VERSION and "imgpipe" in document["versions"]:
-                raise UsageError(f"{folder} was written by a newer imgpipe. Upgrade, or choose another folder.")
+                raise UsageError(
+                    f"{folder} was written by a newer imgpipe. Upgrade, or choose another folder."
+                )
             record = cls(**{each.name: document[each.name] for each in fields(cls)})
             record.tables = {name: Table(**table) for name, table in document["tables"].items()}
         except UsageError:

@@ -36,7 +36,12 @@ class Result(Mapping[str, Any]):
 
 
 def run(
-    pipeline: str | PathLike[str], /, *, device: str = "auto", params: Mapping[str, Any] | None = None, **inputs: Any
+    pipeline: str | PathLike[str],
+    /,
+    *,
+    device: str = "auto",
+    params: Mapping[str, Any] | None = None,
+    **inputs: Any,
 ) -> Result:
     """Run a pipeline on one case, and write nothing.
 

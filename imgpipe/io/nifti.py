@@ -18,7 +18,18 @@ from imgpipe.values import Frame, Image
 _UNITS = {1: "m", 3: "um"}
 _UNIT_NAMES = {"m": "meter", "mm": "mm", "um": "micron", None: "unknown"}
 _ANALYZE_UNITS = {b"um": "um", b"m": "m"}
-_DTYPES = (np.uint8, np.int16, np.int32, np.float32, np.float64, np.int8, np.uint16, np.uint32, np.int64, np.uint64)
+_DTYPES = (
+    np.uint8,
+    np.int16,
+    np.int32,
+    np.float32,
+    np.float64,
+    np.int8,
+    np.uint16,
+    np.uint32,
+    np.int64,
+    np.uint64,
+)
 _ALIGNED = 2
 # The description field carries the kind and the names of what imgpipe wrote.
 _DESCRIPTION = re.compile(r"imgpipe (mask|labels|memberships)(?:: (.*))?")
@@ -52,7 +63,9 @@ def read(path: Path) -> Image:
     sized = description != _NO_SIZE and (
         any(frame.name == "sform" for frame in frames) or _states_voxel_size(header, header_file, data.ndim)
     )
-    return _as_described(Image(data, stored.affine, unit if sized else None, axes=axes, frames=frames), description)
+    return _as_described(
+        Image(data, stored.affine, unit if sized else None, axes=axes, frames=frames), description
+    )
 
 
 def _frames(header: Any) -> tuple[Frame, ...]:
@@ -69,7 +82,7 @@ def _frames(header: Any) -> tuple[Frame, ...]:
 
 
 def _states_voxel_size(header: Any, header_file: Path, rank: int) -> bool:
-    with ImageOpener(header_file) as stream:  # on loading, nibabel turns a size of 0 into 1
+    with ImageOpener(str(header_file)) as stream:  # on loading, nibabel turns a size of 0 into 1
         raw = type(header)(stream.read(header.template_dtype.itemsize), check=False)
     return bool(raw["pixdim"][1 : 1 + min(rank, 3)].all())
 
@@ -93,6 +106,7 @@ def write(image: Image, path: Path) -> None:
     if image.leading_axis == "channel":
         data = data[:, :, :, None]
     wide = max(data.shape) > 32767
+    header: Any
     if _is_pair(path):
         header = nibabel.nifti2.Nifti2PairHeader() if wide else nibabel.nifti1.Nifti1PairHeader()
     else:
@@ -129,7 +143,9 @@ def _set_geometry(header: Any, image: Image) -> None:
         edges = image.affine[:3, :3]
         products = edges.T @ edges
         # A quaternion cannot hold a shear.
-        if np.linalg.det(edges) and np.allclose(products, np.diag(products.diagonal()), atol=1e-5 * products.max()):
+        if np.linalg.det(edges) and np.allclose(
+            products, np.diag(products.diagonal()), atol=1e-5 * products.max()
+        ):
             frames += (Frame("qform", _ALIGNED, image.affine),)
     header["pixdim"][1 : 1 + len(image.shape)] = image.spacing
     for frame in frames:

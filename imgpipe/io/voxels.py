@@ -29,7 +29,9 @@ def load_header(path: Path, expected: type) -> Any:
         raise
     except Exception as error:  # nibabel's parsers raise many kinds on damaged headers
         cause = "" if str(path) in str(error) else f" ({error})"
-        raise DataError(f"Its header is damaged, or is not of the format that its name says{cause}.") from None
+        raise DataError(
+            f"Its header is damaged, or is not of the format that its name says{cause}."
+        ) from None
     if not isinstance(stored, expected):
         raise DataError(f"It holds a {type(stored).__name__}, not a volume.")
     return stored
@@ -45,7 +47,9 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
         raise DataError(f"Its header gives the impossible shape {shape}.")
     size = math.prod(shape) * dtype.itemsize
     if size > MAX_BYTES:
-        raise DataError(f"Its header claims {size / 2**30:,.0f} GiB of voxels; the limit is {MAX_BYTES >> 30} GiB.")
+        raise DataError(
+            f"Its header claims {size / 2**30:,.0f} GiB of voxels; the limit is {MAX_BYTES >> 30} GiB."
+        )
     data = _read_bytes(Path(proxy.file_like), int(proxy.offset), size).view(dtype).reshape(shape, order="F")
     data = data.astype(dtype.newbyteorder("="), copy=False)
     if (proxy.slope, proxy.inter) != (1, 0):
@@ -71,24 +75,28 @@ def _read_bytes(path: Path, offset: int, size: int) -> np.ndarray:
             while done < size and (count := stream.readinto(raw[done : done + 16 * _BLOCK].data)):
                 done += count
             stream.read(_BLOCK)  # reaching the end makes gzip verify its checksum
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise DataError(f"The file is cut short or damaged ({error}).") from None
     except FileNotFoundError:
         raise DataError(f"Its voxels should be in {path.name}, which is missing.") from None
     if done < size:
-        raise DataError(f"The file is cut short: it holds {done:,} of the {size:,} bytes that its header claims.")
+        raise DataError(
+            f"The file is cut short: it holds {done:,} of the {size:,} bytes that its header claims."
+        )
     return raw
 
 
-def in_file_order(image: Image, dtypes: Iterable[type]) -> np.ndarray:
+def in_file_order(image: Image, types: Iterable[type]) -> np.ndarray:
     """The data with any leading axis fourth, in its own dtype or the first that holds it exactly."""
-    data, dtypes = image.data, [np.dtype(dtype) for dtype in dtypes]
+    data, dtypes = image.data, list(map(np.dtype, types))
     if data.dtype not in dtypes:
         exact = (dtype for dtype in dtypes if dtype.kind == "f" or data.dtype.kind != "f")
         with np.errstate(over="ignore", invalid="ignore"):
             dtype = next((d for d in exact if np.array_equal(data.astype(d), data, equal_nan=True)), None)
         if dtype is None:
-            raise DataError(f"This format cannot hold these {data.dtype} values exactly. Convert them, or use NIfTI.")
+            raise DataError(
+                f"This format cannot hold these {data.dtype} values exactly. Convert them, or use NIfTI."
+            )
         data = data.astype(dtype)
     if image.leading_axis:
         return np.moveaxis(data.reshape(*data.shape, *[1] * (4 - data.ndim)), 0, 3)
@@ -97,7 +105,10 @@ def in_file_order(image: Image, dtypes: Iterable[type]) -> np.ndarray:
 
 def write_parts(path: Path, *parts: bytes | np.ndarray) -> None:
     """Write bytes and arrays, these with their first axis fastest, compressed if the name says so."""
-    flat = (np.frombuffer(part, np.uint8) if isinstance(part, bytes) else part.ravel("F").view(np.uint8) for part in parts)
+    flat = (
+        np.frombuffer(part, np.uint8) if isinstance(part, bytes) else part.ravel("F").view(np.uint8)
+        for part in parts
+    )
     blocks = [part[start : start + _BLOCK].data for part in flat for start in range(0, part.size, _BLOCK)]
     with atomic_write(path) as stream:
         if _is_compressed(path):

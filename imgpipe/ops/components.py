@@ -8,7 +8,9 @@ from imgpipe.compute.language import Constants, Flags, Ints, atomic_add, atomic_
 
 def largest_component(mask: Array, by_overlap_with: Array | None = None) -> Array:
     """The largest component, or the one that overlaps another mask most. Ties are all kept."""
-    run_start, weights, heaviest = _weigh_components(mask, mask if by_overlap_with is None else by_overlap_with)
+    run_start, weights, heaviest = _weigh_components(
+        mask, mask if by_overlap_with is None else by_overlap_with
+    )
     return _select(mask, run_start, weights, heaviest)
 
 

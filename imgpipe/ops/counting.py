@@ -16,7 +16,9 @@ def label_counts(labels: Array) -> dict[int, int]:
     if sum(counts) == volume.size:
         found = zip(range(_FEW), counts, strict=True)
     else:
-        found = zip(*(each.tolist() for each in namespace(volume).unique(volume, return_counts=True)), strict=True)
+        found = zip(
+            *(each.tolist() for each in namespace(volume).unique(volume, return_counts=True)), strict=True
+        )
     return {label: count for label, count in found if label and count}
 
 

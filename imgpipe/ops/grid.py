@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from imgpipe.compute import Array, device_of, kernel, namespace, to_device
-from imgpipe.compute.language import Flags, Sums, f32
+from imgpipe.compute import Array, device_of, helper, kernel, namespace, to_device, to_host
+from imgpipe.compute.language import Constants, Flags, Sums, f32
 from imgpipe.errors import DataError
 
 Step = tuple[int, ...]
@@ -83,14 +83,26 @@ class Padded:
         return sum(move * stride for move, stride in zip(step, self.strides, strict=True))
 
 
+@helper
+def is_inner(z: int, y: int, x: int, inner: Constants, margins: Constants) -> bool:
+    """Whether a position in a padded volume lies inside the ring."""
+    across = (z >= margins[0]) & (z < inner[0] + margins[0]) & (y >= margins[1]) & (y < inner[1] + margins[1])
+    return across & (x > 0) & (x <= inner[2])
+
+
+@helper
+def padded_index(z: int, y: int, x: int, inner: Constants, margins: Constants) -> int:
+    return (z * (inner[1] + 2 * margins[1]) + y) * (inner[2] + 2) + x
+
+
 def strides_of(shape: Sequence[int]) -> tuple[int, int, int]:
     """The flat step along each axis of a C-ordered volume."""
     return shape[-2] * shape[-1], shape[-1], 1
 
 
 def bounding_box(mask: Array) -> tuple[slice, ...] | None:
-    plane = to_device(mask.any(axis=0), "cpu")
-    spans = [to_device(mask.any(axis=(1, 2)), "cpu"), plane.any(axis=1), plane.any(axis=0)]
+    plane = to_host(mask.any(axis=0))
+    spans = [to_host(span) for span in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     if not spans[0].any():
         return None
     return tuple(slice(int(span.argmax()), len(span) - int(span[::-1].argmax())) for span in spans)

@@ -9,7 +9,7 @@ import numpy as np
 
 from imgpipe.compute import Array, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, u8
-from imgpipe.ops.grid import Padded
+from imgpipe.ops.grid import Padded, is_inner, padded_index
 
 MAX_REACH = 15  # squared distances are bytes
 _FAR = u8(254)
@@ -46,14 +46,24 @@ def close(mask: Array, radius: float) -> Array:
 
 @kernel(grain=1 << 16)
 def _seed(
-    z: int, y: int, x: int, inner: Constants, margins: Constants, to: int, mask: Flags, first: Flags, second: Flags
+    z: int,
+    y: int,
+    x: int,
+    inner: Constants,
+    margins: Constants,
+    to: int,
+    mask: Flags,
+    first: Flags,
+    second: Flags,
 ) -> None:
     value = _RING
-    iz = z - margins[0]
-    iy = y - margins[1]
-    if (iz >= 0) & (iz < inner[0]) & (iy >= 0) & (iy < inner[1]) & (x > 0) & (x <= inner[2]):
-        value = u8(0) if mask[(iz * inner[1] + iy) * inner[2] + x - 1] == u8(to) else _FAR
-    p = (z * (inner[1] + 2 * margins[1]) + y) * (inner[2] + 2) + x
+    if is_inner(z, y, x, inner, margins):
+        value = (
+            u8(0)
+            if mask[((z - margins[0]) * inner[1] + y - margins[1]) * inner[2] + x - 1] == u8(to)
+            else _FAR
+        )
+    p = padded_index(z, y, x, inner, margins)
     first[p] = value
     second[p] = value
 

@@ -31,7 +31,9 @@ class Field:
     def divide(self, volume: Array, out: Array, start: Sequence[int] = (0, 0, 0), log2: bool = False) -> None:
         """Divide a volume that begins at index `start` by the field, or by 2 to its power."""
         placing = tuple(start), self.scale, self.shift
-        _divider(log2)(volume.shape, volume.shape, *placing, self.coefficients, self.low, self.high, volume, out)
+        _divider(log2)(
+            volume.shape, volume.shape, *placing, self.coefficients, self.low, self.high, volume, out
+        )
 
     def divided(self, volume: Array, log2: bool = False) -> Array:
         out = namespace(volume).empty(volume.shape, np.float32)
@@ -48,7 +50,9 @@ class PolynomialFit:
     def __init__(self, positions: Sequence[np.ndarray], degree: int, stiffness: float = 0.0) -> None:
         half_widths = [max((along[-1] - along[0]) / 2, 1) for along in positions]
         self._scale = tuple(float(1 / half) for half in half_widths)
-        self._shift = tuple(float(-(a[0] + a[-1]) / 2 / h) for a, h in zip(positions, half_widths, strict=True))
+        self._shift = tuple(
+            float(-(a[0] + a[-1]) / 2 / h) for a, h in zip(positions, half_widths, strict=True)
+        )
         self._bases = [
             np.vander(along * scale + shift, _ORDERS, increasing=True) @ _LEGENDRE.T
             for along, scale, shift in zip(positions, self._scale, self._shift, strict=True)

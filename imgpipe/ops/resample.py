@@ -17,7 +17,9 @@ def resample(volume: Array, positions: Sequence[np.ndarray], blur: Sequence[floa
     """
     xp = namespace(volume)
     # The axis that shrinks most goes first, to leave the least work for the others.
-    for axis in sorted(range(3), key=lambda axis: (round(len(positions[axis]) / volume.shape[axis], 1), -axis)):
+    for axis in sorted(
+        range(3), key=lambda axis: (round(len(positions[axis]) / volume.shape[axis], 1), -axis)
+    ):
         first, weights = _taps(positions[axis], volume.shape[axis], blur[axis])
         shape = (*volume.shape[:axis], len(first), *volume.shape[axis + 1 :])
         out = xp.empty(shape, np.float32)

@@ -40,12 +40,16 @@ class Node:
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
-            self.fail(f"{what} is missing." if self.value is None else f"{what} must be a single piece of text.")
+            self.fail(
+                f"{what} is missing." if self.value is None else f"{what} must be a single piece of text."
+            )
         return self.value
 
     def mapping(self, what: str, allowed: Collection[str] | None = None) -> dict[str, "Node"]:
         if not isinstance(self.value, dict) or not self.value:
-            self.fail(f"{what} must hold `name: value` entries. Check the indentation, and the space after each colon.")
+            self.fail(
+                f"{what} must hold `name: value` entries. Check the indentation and the space after colons."
+            )
         for key, node in self.value.items():
             if allowed is not None and key not in allowed:
                 node.fail(f"{what} has no '{key}'. {_hint(key, allowed)}")
@@ -178,4 +182,7 @@ def _explain(error: MarkedYAMLError) -> tuple[int, str]:
     if "flow" in context or "quoted" in context or "simple key" in context:
         line = error.context_mark.line
         return line, f"This is not valid YAML: {problem}. Check the colons, commas, brackets and quotes."
-    return line, f"This is not valid YAML: {problem}. Check the indentation, and quote text that holds a colon."
+    return (
+        line,
+        f"This is not valid YAML: {problem}. Check the indentation, and quote text that holds a colon.",
+    )

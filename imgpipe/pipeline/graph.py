@@ -56,7 +56,10 @@ class Plan:
         steps = {
             step.name: {
                 "use": step.stage.name,
-                **{name: list(map(str, links)) if links[1:] else str(links[0]) for name, links in step.links.items()},
+                **{
+                    name: list(map(str, links)) if links[1:] else str(links[0])
+                    for name, links in step.links.items()
+                },
                 **step.parameters,
             }
             for step in self.steps

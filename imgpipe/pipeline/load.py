@@ -79,7 +79,10 @@ class _Loader:
                 self._add_step(name, used)
             else:
                 self._add_pipeline(name, used)
-        outputs = {name: self._link(node) for name, node in self._named("outputs", "{labels: classes.labels}").items()}
+        outputs = {
+            name: self._link(node)
+            for name, node in self._named("outputs", "{labels: classes.labels}").items()
+        }
         self._check_output_names()
         sections = self.root.value
         if "tune" in sections and sections["tune"].value:
@@ -89,27 +92,31 @@ class _Loader:
             for key in ("name", "description")
         )
         inputs = {name: self.inputs[name] for name in self.input_nodes}
-        return Pipeline(self.path, title or self.path.stem, description.strip(), inputs, tuple(self.steps), outputs)
+        return Pipeline(
+            self.path, title or self.path.stem, description.strip(), inputs, tuple(self.steps), outputs
+        )
 
     def _named(self, section: str, example: str) -> dict[str, Node]:
         entries = self.root.require(section, "A pipeline", example).mapping(f"'{section}'")
         for name, node in entries.items():
             if not re.fullmatch(NAME_PATTERN, name):
-                node.fail(f"'{name}' cannot be a name. Use up to 64 letters, digits, _ and -, starting with a letter.")
+                node.fail(f"'{name}' cannot be a name. Use a letter, then up to 63 letters, digits, _ and -.")
         return dict(entries)
 
     def _check_output_names(self) -> None:
         taken = {"cases": "the list of cases"}
         for name, node in self.root.value["outputs"].value.items():
             if name.casefold() in taken:
-                node.fail(f"The output '{name}' would share its file with {taken[name.casefold()]}. Rename it.")
+                node.fail(
+                    f"The output '{name}' would share its file with {taken[name.casefold()]}. Rename it."
+                )
             taken[name.casefold()] = f"'{name}'"
 
     def _find_use(self, name: str, node: Node) -> Stage | Pipeline:
         if "use" not in node.value:
             misspelt = [key for key in node.value if key.lower().startswith("use")]
             node.fail(f"The step '{name}' needs `use: STAGE`{f', not `{misspelt[0]}`' if misspelt else ''}.")
-        use = node.value["use"]
+        use: Node = node.value["use"]
         wanted = use.text("What the step uses")
         if wanted in all_stages():
             return all_stages()[wanted]
@@ -143,7 +150,9 @@ class _Loader:
             return list(TopologicalSorter(needs).static_order())
         except CycleError as error:
             cycle = error.args[1]
-            nodes[cycle[0]].fail(f"These feed each other in a cycle: {' → '.join(cycle)}. Link one of them elsewhere.")
+            nodes[cycle[0]].fail(
+                f"These feed each other in a cycle: {' → '.join(cycle)}. Link one of them elsewhere."
+            )
 
     def _link(self, node: Node, port: Port | None = None) -> Link:
         name = node.text("The name of an input or a step")
@@ -173,7 +182,9 @@ class _Loader:
 
     def _add_step(self, name: str, stage: Stage) -> None:
         node = self.step_nodes[name]
-        entries = node.mapping(f"The stage {stage.name}", ["use", *stage.ports, *stage.parameters.model_fields])
+        entries = node.mapping(
+            f"The stage {stage.name}", ["use", *stage.ports, *stage.parameters.model_fields]
+        )
         links = {}
         for key, port in stage.ports.items():
             references = _references(entries[key]) if key in entries else []
@@ -198,7 +209,7 @@ class _Loader:
         for key, declared in inner.inputs.items():
             if declared.default is None:
                 node.require(key, f"The step '{name}'", next(iter(self.input_nodes)))
-            if key in entries and entries[key].value is not None or declared.default is None:
+            if (key in entries and entries[key].value is not None) or declared.default is None:
                 fed[key] = self._link(entries[key], Port(declared.kind))
         plan = inner.plan(fed)
 

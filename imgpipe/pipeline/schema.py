@@ -15,7 +15,9 @@ def pipeline_schema() -> dict[str, Any]:
     step = {
         "type": "object",
         "required": ["use"],
-        "properties": {"use": {"anyOf": [{"enum": [*all_stages(), *built_in_pipelines()]}, {"pattern": r"\.ya?ml$"}]}},
+        "properties": {
+            "use": {"anyOf": [{"enum": [*all_stages(), *built_in_pipelines()]}, {"pattern": r"\.ya?ml$"}]}
+        },
         "allOf": [
             {"if": {"properties": {"use": {"const": name}}}, "then": _step_schema(stage)}
             for name, stage in all_stages().items()
@@ -40,10 +42,15 @@ def pipeline_schema() -> dict[str, Any]:
 def _step_schema(stage: Stage) -> dict[str, Any]:
     parameters = stage.parameters.model_json_schema()
     ports = {
-        name: {"type": ["string", "array"] if port.many else "string", "description": stage.help.get(name, "")}
+        name: {
+            "type": ["string", "array"] if port.many else "string",
+            "description": stage.help.get(name, ""),
+        }
         for name, port in stage.ports.items()
     }
-    required = [name for name, port in stage.ports.items() if not port.optional] + parameters.get("required", [])
+    required = [name for name, port in stage.ports.items() if not port.optional] + parameters.get(
+        "required", []
+    )
     return _object({"use": {"description": stage.summary}, **ports, **parameters["properties"]}, required)
 
 

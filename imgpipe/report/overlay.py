@@ -31,13 +31,18 @@ def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict
     focus = volumes.get("labels", volumes.get("mask"))
     axes = range(3) if min(volumes["scan"].shape) > 1 else [int(np.argmin(volumes["scan"].shape))]
     planes = [
-        {kind: np.moveaxis(volume, axis, 0)[_cut(focus, volumes["scan"], axis)].T[::-1] for kind, volume in volumes.items()}
+        {
+            kind: np.moveaxis(volume, axis, 0)[_cut(focus, volumes["scan"], axis)].T[::-1]
+            for kind, volume in volumes.items()
+        }
         for axis in axes
     ]
     window = _window(planes)
     panels = []
     for axis, plane in zip(axes, planes, strict=True):
-        width, height = np.maximum(np.delete(sizes, axis) * _LONGEST_SIDE / sizes.max(), 1).astype(int).tolist()
+        width, height = (
+            np.maximum(np.delete(sizes, axis) * _LONGEST_SIDE / sizes.max(), 1).astype(int).tolist()
+        )
         sides = _SIDES[axis] if scan.unit and len(planes) == 3 else ""
         panels.append(_panels(plane, window, (width, height), sides))
     encoded = io.BytesIO()
@@ -54,7 +59,9 @@ def _orientation(image: Image) -> np.ndarray:
 
 
 def _upright(image: Image) -> np.ndarray:
-    return apply_orientation(image.data.reshape(*image.shape, *[1] * (3 - len(image.shape))), _orientation(image))
+    return apply_orientation(
+        image.data.reshape(*image.shape, *[1] * (3 - len(image.shape))), _orientation(image)
+    )
 
 
 def _upright_spacing(image: Image) -> np.ndarray:
@@ -74,7 +81,9 @@ def _cut(focus: np.ndarray | None, scan: np.ndarray, axis: int) -> int:
 
 def _window(planes: list[dict[str, np.ndarray]]) -> tuple[float, float]:
     values = np.concatenate([plane["scan"].ravel() for plane in planes]).astype(float)
-    inside = np.concatenate([plane.get("labels", plane.get("mask", plane["scan"])).ravel() != 0 for plane in planes])
+    inside = np.concatenate(
+        [plane.get("labels", plane.get("mask", plane["scan"])).ravel() != 0 for plane in planes]
+    )
     finite = np.isfinite(values)
     if not finite.any():
         return 0, 1

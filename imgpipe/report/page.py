@@ -19,7 +19,11 @@ _WORST_FIRST = ("failed", "warning", "ok")
 def write_report(folder: Path, records: Sequence[Record], description: str) -> Path:
     def picture(record: Record) -> str | None:
         path = folder / record.case / PICTURE_FILE
-        return base64.b64encode(path.read_bytes()).decode() if PICTURE_FILE in record.files and path.exists() else None
+        return (
+            base64.b64encode(path.read_bytes()).decode()
+            if PICTURE_FILE in record.files and path.exists()
+            else None
+        )
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))

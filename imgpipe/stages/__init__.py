@@ -13,7 +13,9 @@ __all__ = ["Port", "Stage", "all_stages", "find_stage"]
 @cache
 def all_stages() -> dict[str, Stage]:
     modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    found = {value.name: value for module in modules for value in vars(module).values() if isinstance(value, Stage)}
+    found = {
+        value.name: value for module in modules for value in vars(module).values() if isinstance(value, Stage)
+    }
     return dict(sorted(found.items()))
 
 

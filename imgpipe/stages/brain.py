@@ -59,7 +59,7 @@ def name_tissues(labels: Labels, memberships: Memberships, contrast: Literal["t1
     if contrast == "t2":
         numbers, shares = (np.uint8(4) - numbers) * (numbers > 0), shares[::-1]
     named = labels.with_data(numbers, names=_TISSUES)
-    if problem := tissue_problem(numbers):
+    if problem := tissue_problem(numbers, labels.voxel_ml):
         advice = f"Is the scan {contrast.upper()}-weighted, and does the mask hold just the brain?"
         raise ImplausibleError(f"{problem} {advice}", named)
     return Tissues(named, memberships.with_data(shares, names=_TISSUES))

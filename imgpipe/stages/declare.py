@@ -50,7 +50,8 @@ class Stage:
         self._hints = get_type_hints(function, include_extras=True)
         self._signature = inspect.signature(function).parameters
         self.ports = {name: port for name in self._signature if (port := Port.of(self._hints[name]))}
-        self.description, _, arguments = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
+        prose, _, arguments = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
+        self.description = "\n\n".join(" ".join(paragraph.split()) for paragraph in prose.split("\n\n"))
         entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE)
         self.help = {name: " ".join(text.split()) for name, text in entries}
 
@@ -70,7 +71,9 @@ class Stage:
         fields: dict[str, Any] = {
             name: (
                 self._hints[name],
-                Field(... if given.default is given.empty else given.default, description=self.help.get(name)),
+                Field(
+                    ... if given.default is given.empty else given.default, description=self.help.get(name)
+                ),
             )
             for name, given in self._signature.items()
             if name not in self.ports

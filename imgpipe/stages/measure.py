@@ -8,7 +8,6 @@ from imgpipe.errors import warn
 from imgpipe.ops.counting import label_counts
 from imgpipe.stages.declare import stage
 from imgpipe.values import Labels, Table
-from imgpipe.values.image import MILLIMETRES
 
 
 @stage()
@@ -26,11 +25,8 @@ def volumes(
     """
     counts = dict.fromkeys(range(1, len(labels.names) + 1), 0) | label_counts(labels.data)
     names = [labels.names[n - 1] if 0 < n <= len(labels.names) else n for n in counts]
-    millilitres: list[float | None]
-    if labels.unit is None or len(labels.shape) != 3:
-        warn(f"Volumes are left empty, because the image {'is not 3D' if labels.unit else 'has no voxel size'}.")
-        millilitres = [None] * len(counts)
-    else:
-        voxel = labels.voxel_size * MILLIMETRES[labels.unit] ** 3 / 1000
-        millilitres = [float(f"{count * voxel:.9g}") for count in counts.values()]
+    voxel = labels.voxel_ml
+    if voxel is None:
+        warn(f"Volumes are left empty: the image {'is not 3D' if labels.unit else 'has no voxel size'}.")
+    millilitres = [voxel and float(f"{count * voxel:.9g}") for count in counts.values()]
     return Table({column: names, "ml": millilitres}, {"ml": "mL"}, note)

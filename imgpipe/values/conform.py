@@ -51,8 +51,8 @@ def on_grid_of(image: Image, reference: Image) -> Image:
                 fits = tuple(image.shape[axis] for axis in order) == reference.shape
                 if fits and np.abs(own - world).max() <= _TOLERANCE_VOXELS * finest:
                     turned = image.data.transpose(*range(extra), *(extra + axis for axis in order))
-                    steps = (slice(None, None, -1 if flip else 1) for flip in flips)
-                    return _placed(image, turned[(..., *steps)], reference)
+                    steps = (slice(None, None, -1 if flip else 1) for flip in (False,) * extra + flips)
+                    return _placed(image, turned[tuple(steps)], reference)
     raise DataError(
         f"It lies on another grid than the image: {_describe(image)}, against {_describe(reference)}. "
         "Resample it onto the image first."

@@ -97,11 +97,20 @@ class Image:
         return float(np.sqrt(max(np.linalg.det(edges.T @ edges), 0)))
 
     @property
+    def voxel_ml(self) -> float | None:
+        """None if the image is not 3D or has no unit."""
+        if self.unit is None or len(self.shape) != 3:
+            return None
+        return self.voxel_size * MILLIMETRES[self.unit] ** 3 / 1000
+
+    @property
     def affine_mm(self) -> np.ndarray:
         """The affine in millimetres, or as it is if the unit is unknown."""
         return np.diag([*[MILLIMETRES[self.unit or "mm"]] * 3, 1]) @ self.affine
 
-    def with_data(self, data: Array, kind: Kind | None = None, names: tuple[str, ...] | None = None) -> "Image":
+    def with_data(
+        self, data: Array, kind: Kind | None = None, names: tuple[str, ...] | None = None
+    ) -> "Image":
         """Other values on the same grid."""
         kind = kind or self.kind
         leading = "class" if kind == "memberships" else self.leading_axis or "channel"

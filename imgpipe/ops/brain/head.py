@@ -57,13 +57,17 @@ def find_head(image: Array) -> Head:
     centre = top - voxels(_BALL_DEPTH_MM), STRIDE * front.mean(), STRIDE * side.mean()
     up, ahead, across = (
         xp.asarray((along - middle) ** 2, np.float32)
-        for along, middle in zip(np.indices(image.shape, sparse=True), centre, strict=True)
+        for along, middle in zip(np.ix_(*map(np.arange, image.shape)), centre, strict=True)
     )
-    return Head(intensity, foreground, solid, up + ahead + across <= np.float32(voxels(_BALL_RADIUS_MM) ** 2), top)
+    return Head(
+        intensity, foreground, solid, up + ahead + across <= np.float32(voxels(_BALL_RADIUS_MM) ** 2), top
+    )
 
 
 def _highest_wide_slice(mask: np.ndarray) -> int:
-    wide = [index for index, plane in enumerate(mask) if np.count_nonzero(plane) * VOXEL_MM**2 >= _CROWN_AREA_MM2]
+    wide = [
+        index for index, plane in enumerate(mask) if np.count_nonzero(plane) * VOXEL_MM**2 >= _CROWN_AREA_MM2
+    ]
     if not wide:
         raise ImplausibleError("No brain was found in the image.")
     return wide[-1]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from imgpipe.compute import Array, namespace
-from imgpipe.errors import DataError, ImplausibleError
+from imgpipe.errors import DataError, ImplausibleError, warn
 from imgpipe.ops.brain.head import Head, find_head, voxels
-from imgpipe.ops.brain.plausibility import mask_problem
+from imgpipe.ops.brain.plausibility import coverage_problem, mask_problem
 from imgpipe.ops.brain.shading import grey_level, level
 from imgpipe.ops.brain.upright import VOXEL_ML, VOXEL_MM, Upright
 from imgpipe.ops.components import fill_holes, largest_component
@@ -51,6 +51,8 @@ def brain_mask(image: Any, affine: Any) -> Array:
     mask = grid.enlarge(_smooth_depth(brain)) > np.float32(-_MARGIN)
     if problem := mask_problem(brain, levelled > np.float32(0.85 * grey)):
         raise ImplausibleError(problem, rejected=mask)
+    if problem := coverage_problem(brain):
+        warn(problem)
     return _whole_if_stripped(image, mask)
 
 
@@ -115,7 +117,8 @@ def _smooth_depth(mask: Array) -> Array:
     """The signed distance from a mask's surface, in mm and positive inside, smoothed by 2 mm."""
     xp, reach = namespace(mask), 4
     inward, outward = (
-        xp.sqrt(xp.minimum(squared_distance(mask, reach, to), reach**2).astype(np.float32)) for to in (False, True)
+        xp.sqrt(xp.minimum(squared_distance(mask, reach, to), reach**2).astype(np.float32))
+        for to in (False, True)
     )
     depth = (inward - outward) * np.float32(VOXEL_MM)
     return resample(depth, [np.arange(length) for length in mask.shape], [voxels(2)] * 3)

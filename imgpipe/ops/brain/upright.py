@@ -30,8 +30,12 @@ class Upright:
             raise DataError(f"The image spans {sides} mm, which is not a whole head. Check its voxel size.")
         self._coarse_shape = np.round(extent / VOXEL_MM).astype(int)
         cosines = (directions / self._spacing[:, None])[:, ::-1]
-        self._order = max(itertools.permutations(range(3)), key=lambda order: np.abs(cosines[list(order)]).trace())
-        self._flips = tuple(slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[list(self._order)].diagonal())
+        self._order = max(
+            itertools.permutations(range(3)), key=lambda order: np.abs(cosines[list(order)]).trace()
+        )
+        self._flips = tuple(
+            slice(None, None, 1 if cosine > 0 else -1) for cosine in cosines[list(self._order)].diagonal()
+        )
 
     def shrink(self, image: Any) -> Array:
         positions = map(_centred, self._coarse_shape, self._shape, VOXEL_MM / self._spacing)
@@ -39,7 +43,9 @@ class Upright:
         return namespace(coarse).ascontiguousarray(coarse.transpose(self._order)[self._flips])
 
     def enlarge(self, volume: Array) -> Array:
-        coarse = namespace(volume).ascontiguousarray(volume[self._flips].transpose(*np.argsort(self._order).tolist()))
+        coarse = namespace(volume).ascontiguousarray(
+            volume[self._flips].transpose(*np.argsort(self._order).tolist())
+        )
         positions = map(_centred, self._shape, self._coarse_shape, self._spacing / VOXEL_MM)
         return self._layout.restore(resample(coarse, list(positions)))
 

@@ -83,7 +83,9 @@ def fuzzy_cmeans(
     _check(classes, len(channels), m, spatial, tolerance)
     relative = _relative_spacing(layout, spacing)
     settings = Settings(int(classes), m, bias, spatial, robust, standardise, tolerance, relative)
-    volumes = [layout.volume(channel, "image", np.float32 if image.dtype == "f2" else None) for channel in channels]
+    volumes = [
+        layout.volume(channel, "image", np.float32 if image.dtype == "f2" else None) for channel in channels
+    ]
     stacked = volumes[0][None] if len(volumes) == 1 else xp.stack(volumes)
     whole = Whole(stacked) if mask is None else Whole(stacked, layout.mask(mask))
     classified, centres, corrected = cluster_chunks(whole, settings)
@@ -159,7 +161,9 @@ def _converge(
     for _ in range(_MAX_PASSES):
         rounded = centres.astype(np.float32)  # as the kernel sees them
         centres = rule.moved(rounded, sums_at(rounded))
-        if (np.abs(centres - rounded) <= tolerance / np.array(rule.scales) + np.spacing(np.abs(rounded))).all():
+        if (
+            np.abs(centres - rounded) <= tolerance / np.array(rule.scales) + np.spacing(np.abs(rounded))
+        ).all():
             return centres, True
     return centres, False
 

@@ -16,7 +16,7 @@ _CELLS_PER_AXIS = 16
 
 
 class Lattice:
-    """Points that span a box and fall into cells. It is symmetric, so a flipped image gives the same sample."""
+    """Points that span a box and fall into cells, symmetrically: a flipped image gives the same sample."""
 
     def __init__(self, box: Box, usable_voxels: int) -> None:
         lengths = [part.stop - part.start for part in box]
@@ -34,7 +34,9 @@ class Lattice:
         self.shape = tuple(map(len, self.points))
 
     def cell_centres(self) -> list[np.ndarray]:
-        return [along.reshape(cells, -1).mean(1) for along, cells in zip(self.points, self.cells, strict=True)]
+        return [
+            along.reshape(cells, -1).mean(1) for along, cells in zip(self.points, self.cells, strict=True)
+        ]
 
     def sample(self, chunks: Chunks, neighbours: Sequence[Step] = ()) -> Array:
         """The values at each point, then at its neighbours: (1 + neighbours, channels, *shape)."""
@@ -55,7 +57,9 @@ class Lattice:
             slice(*np.searchsorted(along, (part.start, part.stop)).tolist())
             for along, part in zip(self.points, chunk.core, strict=True)
         )
-        local = [along[own] - part.start for along, own, part in zip(self.points, place, chunk.box, strict=True)]
+        local = [
+            along[own] - part.start for along, own, part in zip(self.points, place, chunk.box, strict=True)
+        ]
         shape = tuple(map(len, local))
         piece = xp.empty((len(steps), len(values), *shape), np.float32)
         points = xp.asarray(np.concatenate(local))

@@ -24,7 +24,8 @@ def refine(
     """The centres, and with `bias` one field of mean 1 for each channel."""
     channels = len(rule.scales)
     gains = np.ones((channels, *lattice.cells))
-    fields: list[Field] = []
+    coefficients: list[np.ndarray] = []
+    occupied = np.zeros(lattice.cells, bool)
     for degree, rounds in (1, _PLANAR_ROUNDS), (3, _CUBIC_ROUNDS):
         fit = PolynomialFit(lattice.cell_centres(), degree, _STIFFNESS)
         for _ in range(rounds):
@@ -37,14 +38,12 @@ def refine(
                 fitted = [_fit_gain(fit, weights, totals[:, c], centres[:, c]) for c in range(channels)]
                 gains = np.array([gain for gain, _ in fitted])
                 coefficients = [terms for _, terms in fitted]
-                occupied = weights.any(axis=0)
-    if bias:
-        # Past the sampled cells a cubic runs wild, so it is held near the range that they show.
-        fields = [
-            fit.field(terms, 0.95 * gain[occupied].min(), 1.05 * gain[occupied].max())
-            for terms, gain in zip(coefficients, gains, strict=True)
-        ]
-    return centres, fields
+                occupied = weights.sum(0) > 0
+    # Past the sampled cells a cubic runs wild, so it is held near the range that they show.
+    return centres, [
+        fit.field(terms, 0.95 * gain[occupied].min(), 1.05 * gain[occupied].max())
+        for terms, gain in zip(coefficients, gains, strict=False)
+    ]
 
 
 def _fit_gain(

@@ -12,7 +12,7 @@ from imgpipe.compute import Array, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, Floats, f32, float_from
 from imgpipe.compute.maths import is_finite
 from imgpipe.ops.chunks import Box, Chunk
-from imgpipe.ops.grid import Padded, Step, neighbour_steps, strides_of
+from imgpipe.ops.grid import Padded, Step, is_inner, neighbour_steps, padded_index, strides_of
 
 HALO = 2
 _REACH = 1.85  # the neighbourhood's width, relative to the guide's
@@ -75,11 +75,9 @@ def _pad(
 ) -> None:
     infinity = float_from(0x7F800000)
     value = infinity
-    iz = z - margins[0]
-    iy = y - margins[1]
-    if (iz >= 0) & (iz < inner[0]) & (iy >= 0) & (iy < inner[1]) & (x > 0) & (x <= inner[2]):
-        value = values[corner + iz * strides[0] + iy * strides[1] + x - 1] / sigma
-    p = (z * (inner[1] + 2 * margins[1]) + y) * (inner[2] + 2) + x
+    if is_inner(z, y, x, inner, margins):
+        value = values[corner + (z - margins[0]) * strides[0] + (y - margins[1]) * strides[1] + x - 1] / sigma
+    p = padded_index(z, y, x, inner, margins)
     scaled[p] = value if is_finite(value) else f32(0)
     usable[p] = is_finite(value)
     guide[p] = infinity  # unlike every usable voxel, so it gets no weight

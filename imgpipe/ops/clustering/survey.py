@@ -50,7 +50,9 @@ def survey(source: Chunks, values: Chunks) -> Survey:
     if voxels < offered:
         warn(f"Left out {plural(offered - voxels, 'NaN or infinite voxel')}.")
     spans = zip(*(part.box for part in parts), strict=True)
-    return Survey(voxels, tuple(slice(min(s.start for s in span), max(s.stop for s in span)) for span in spans))
+    return Survey(
+        voxels, tuple(slice(min(s.start for s in span), max(s.stop for s in span)) for span in spans)
+    )
 
 
 def _survey_chunk(chunk: Chunk) -> Survey | None:
@@ -58,7 +60,9 @@ def _survey_chunk(chunk: Chunk) -> Survey | None:
     box = bounding_box(usable)
     if box is None:
         return None
-    placed = (slice(own.start + part.start, own.start + part.stop) for own, part in zip(chunk.box, box, strict=True))
+    placed = (
+        slice(own.start + part.start, own.start + part.stop) for own, part in zip(chunk.box, box, strict=True)
+    )
     return Survey(count(usable), tuple(placed))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from imgpipe.compute import Array, Kernel, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, Ints, i32, i64
-from imgpipe.ops.grid import Padded
+from imgpipe.ops.grid import Padded, is_inner, padded_index
 
 
 def wall_of(keys: Array) -> np.integer:
@@ -32,10 +32,8 @@ def _encoder(infinity_bits: int, wall: int) -> Kernel:
     ) -> None:
         key = i64(wall)
         label = i32(0)
-        iz = z - margins[0]
-        iy = y - margins[1]
-        if (iz >= 0) & (iz < inner[0]) & (iy >= 0) & (iy < inner[1]) & (x > 0) & (x <= inner[2]):
-            source = (iz * inner[1] + iy) * inner[2] + x - 1
+        if is_inner(z, y, x, inner, margins):
+            source = ((z - margins[0]) * inner[1] + y - margins[1]) * inner[2] + x - 1
             value = i64(image[source])
             usable = mask[source] != 0
             if infinity_bits:  # floats are sign and magnitude
@@ -45,7 +43,7 @@ def _encoder(infinity_bits: int, wall: int) -> Kernel:
             marker = markers[source]
             key = min(value ^ flip, i64(wall - 1)) if usable else key
             label = marker if usable else label
-        p = (z * (inner[1] + 2 * margins[1]) + y) * (inner[2] + 2) + x
+        p = padded_index(z, y, x, inner, margins)
         keys[p] = key
         labels[p] = label
 

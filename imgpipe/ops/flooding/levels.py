@@ -46,7 +46,9 @@ def raise_to_flood_level(grid: Padded, offsets: Constants, keys: Array, labels: 
 
 
 @kernel()
-def _drain(i: int, origin: int, offsets: Constants, wall: i64, keys: Ints, labels: Ints, parent: Ints) -> None:
+def _drain(
+    i: int, origin: int, offsets: Constants, wall: i64, keys: Ints, labels: Ints, parent: Ints
+) -> None:
     p = i + origin
     lowest = keys[p]
     move = i32(0)

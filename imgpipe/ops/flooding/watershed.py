@@ -43,7 +43,9 @@ def watershed(
     image = namespace(image).asarray(image)
     layout = Layout(image)
     if connectivity not in range(1, image.ndim + 1):
-        raise UsageError(f"connectivity is {connectivity}, but must be from 1 to {image.ndim} for this image.")
+        raise UsageError(
+            f"connectivity is {connectivity}, but must be from 1 to {image.ndim} for this image."
+        )
     markers = layout.volume(markers, "markers")
     whole = Whole(layout.volume(image, "image"), _as_int32(markers), layout.mask(mask))
     (labels,) = flood_chunks(whole, layout.steps(connectivity), invert).arrays
@@ -61,7 +63,7 @@ def _as_int32(markers: Array) -> Array:
 class _Seams(NamedTuple):
     """The state of the voxels on the faces between chunks, sorted by their flat index in the image."""
 
-    index: np.ndarray
+    voxel: np.ndarray
     level: np.ndarray
     distance: np.ndarray
     label: np.ndarray
@@ -78,14 +80,17 @@ def flood_chunks(chunks: AnyChunks, steps: Sequence[Step], invert: bool) -> AnyC
     steps = steps or [(0, 0, -1), (0, 0, 1)]  # a single voxel
     seams = _NO_SEAMS
 
+    def flood(chunk: Chunk) -> _Flood:
+        return _Flood(chunk, chunks.shape, steps, invert, seams)
+
     def faces(chunk: Chunk) -> _Seams:
-        return _NO_SEAMS if chunk.core == chunk.box else _Flood(chunk, chunks.shape, steps, invert, seams).faces()
+        return _NO_SEAMS if chunk.core == chunk.box else flood(chunk).faces()
 
     while True:
         merged = np.concatenate(chunks.partials(faces, halo=1), axis=1)
         previous, seams = seams, _Seams(*merged[:, merged[0].argsort()])
         if np.array_equal(previous, seams):
-            return chunks.apply(lambda chunk: _Flood(chunk, chunks.shape, steps, invert, seams).labels(), halo=1)
+            return chunks.apply(lambda chunk: flood(chunk).labels(), halo=1)
 
 
 class _Flood:
@@ -98,7 +103,9 @@ class _Flood:
         self.chunk, self.image_shape = chunk, image_shape
         self.grid = grid = Padded(image.shape)
         if grid.size > _MAX_VOXELS:
-            raise DataError(f"The watershed takes up to {_MAX_VOXELS:,} voxels, and the image has {image.size:,}.")
+            raise DataError(
+                f"The watershed takes up to {_MAX_VOXELS:,} voxels, and the image has {image.size:,}."
+            )
         offsets = tuple(map(grid.offset, steps))
         self.level, self.markers = encode(grid, image, markers, mask, invert)
         seeds, starts = self._seed_halo(seams)
@@ -115,7 +122,9 @@ class _Flood:
         image, _, mask = self.chunk.arrays
         xp = namespace(image)
         labels = xp.empty(image.shape, np.int32)
-        _read_labels(image.shape, image.shape, self.grid.origin, self.grid.strides, self.root, self.markers, labels)
+        _read_labels(
+            image.shape, image.shape, self.grid.origin, self.grid.strides, self.root, self.markers, labels
+        )
         if missed := int(_count_unlabelled(labels.size, labels, mask)[0]):
             if undefined := count(xp.isnan(image) & mask):
                 warn(f"The watershed left out {plural(undefined, 'NaN voxel')}.")
@@ -142,8 +151,11 @@ class _Flood:
         if seams is _NO_SEAMS:
             self.level[local], self.markers[local] = wall_of(self.level), 0
             return local[:0], local[:0]
-        found = np.searchsorted(seams.index, index)
-        self.level[local], self.markers[local] = xp.asarray(seams.level[found]), xp.asarray(seams.label[found])
+        found = np.searchsorted(seams.voxel, index)
+        self.level[local], self.markers[local] = (
+            xp.asarray(seams.level[found]),
+            xp.asarray(seams.label[found]),
+        )
         starts = xp.asarray(seams.distance[found])
         order = starts.argsort()
         return local[order], starts[order]
@@ -160,7 +172,14 @@ class _Flood:
 
 @kernel()
 def _follow_first(
-    i: int, origin: int, offsets: Constants, wall: i64, level: Ints, distance: Ints, markers: Ints, parent: Ints
+    i: int,
+    origin: int,
+    offsets: Constants,
+    wall: i64,
+    level: Ints,
+    distance: Ints,
+    markers: Ints,
+    parent: Ints,
 ) -> None:
     p = i + origin
     lowest = level[p]
@@ -177,7 +196,15 @@ def _follow_first(
 
 @kernel()
 def _read_labels(
-    z: int, y: int, x: int, shape: Constants, origin: int, strides: Constants, root: Ints, markers: Ints, out: Ints
+    z: int,
+    y: int,
+    x: int,
+    shape: Constants,
+    origin: int,
+    strides: Constants,
+    root: Ints,
+    markers: Ints,
+    out: Ints,
 ) -> None:
     out[(z * shape[1] + y) * shape[2] + x] = markers[~root[origin + z * strides[0] + y * strides[1] + x]]
 

@@ -1,0 +1,40 @@
+# Each target sets up .venv first. EXTRAS=cuda13 or EXTRAS=cuda12 adds GPU support.
+PYTHON ?= python3
+EXTRAS ?=
+BIN := .venv/bin
+# One CuPy at a time: without a GPU extra, tests take the one that only compiles kernels.
+TEST_EXTRAS := $(or $(EXTRAS),$(if $(filter Linux,$(shell uname)),cuda-check,dev))
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/.installed-$(EXTRAS)
+	$(BIN)/imgpipe demo
+
+test: .venv/.dev-$(TEST_EXTRAS)
+	$(BIN)/pytest
+
+lint: .venv/.dev-$(TEST_EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
+	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed-$(EXTRAS): pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
+	touch $@
+
+.venv/.dev-$(TEST_EXTRAS): pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev,$(TEST_EXTRAS)]'
+	touch $@
+
+.venv-peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,60 @@
+import hypothesis
+import pytest
+
+import imgpipe
+from benchmarks.data import data_folder, head_path
+from imgpipe.compute import cpu, to_device
+from imgpipe.compute.devices import cuda_problem
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if problem := cuda_problem():
+        pytest.skip(problem)
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def put(device):
+    """Moves an array to the device under test."""
+    return lambda array: None if array is None else to_device(array, device)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return data_folder() or pytest.skip("IMGPIPE_TEST_DATA is not set")
+
+
+@pytest.fixture(scope="session")
+def colin():
+    return imgpipe.read(head_path("colin27"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cpu_variants():
+    """Every kernel variant that has run on the CPU so far."""
+    seen, build = [], cpu.launcher
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu, "launcher", lambda variant: seen.append(variant) or build(variant))
+        yield seen
+
+
+def pytest_collection_modifyitems(items):
+    # Last, so that it sees the variants of every other test.
+    items.sort(key=lambda item: item.path.name == "test_cuda_compilation.py")

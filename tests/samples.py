@@ -1,0 +1,60 @@
+"""Small inputs whose answers are known."""
+
+import itertools
+
+import numpy as np
+
+from imgpipe import Image
+from imgpipe.compute import namespace
+from imgpipe.ops.chunks import Chunk
+
+T1 = (30.0, 90.0, 140.0)
+AFFINE = np.array([[0, -3.0, 0, 60], [3, 0, 0, -70], [0, 0, 3.5, -50], [0, 0, 0, 1]])
+
+
+def nested_tissues(shape=(44, 40, 36)):
+    """WM inside GM inside CSF."""
+    grid = np.meshgrid(*(np.linspace(-1.1, 1.1, length) for length in shape), indexing="ij", sparse=True)
+    radius = np.sqrt(sum(along**2 for along in grid))
+    return ((radius < 1).astype(int) + (radius < 0.93) + (radius < 0.7)).astype(np.uint8)
+
+
+def scan_of(truth, means=T1, noise=3.0, seed=0):
+    values = np.array([0, *means])[truth] + np.random.default_rng(seed).normal(0, noise, truth.shape)
+    return values.astype(np.float32)
+
+
+def phantom():
+    """A scan, its mask, and its true labels."""
+    truth = nested_tissues()
+    scan = Image(scan_of(truth), AFFINE, "mm")
+    return scan, scan.with_data(truth > 0, "mask"), truth
+
+
+class Tiled:
+    """`Chunks` that hands an op its image one tile at a time."""
+
+    def __init__(self, tile, *arrays):
+        self.tile, self.arrays, self.shape = tile, arrays, arrays[0].shape[-3:]
+
+    def _chunks(self, halo):
+        spans = [
+            [(start, min(start + edge, length), length) for start in range(0, length, edge)]
+            for length, edge in zip(self.shape, self.tile, strict=True)
+        ]
+        for span in itertools.product(*spans):
+            core = tuple(slice(start, stop) for start, stop, _ in span)
+            box = tuple(slice(max(start - halo, 0), min(stop + halo, length)) for start, stop, length in span)
+            yield Chunk(tuple(array[(..., *box)].copy() for array in self.arrays), box, core)
+
+    def partials(self, function, halo=0):
+        return [function(chunk) for chunk in self._chunks(halo)]
+
+    def apply(self, function, halo=0):
+        merged = []
+        for chunk in self._chunks(halo):
+            pieces = function(chunk)
+            merged = merged or [namespace(p).empty(p.shape[:-3] + self.shape, p.dtype) for p in pieces]
+            for whole, piece in zip(merged, pieces, strict=True):
+                whole[(..., *chunk.core)] = piece[(..., *chunk.local(chunk.core))]
+        return Tiled(self.tile, *merged)
