@@ -66,7 +66,7 @@ def test_centres_on_the_points_give_finite_memberships(cluster, m):
 def test_m_near_one_is_k_means(cluster):
     image = scan_of(TRUTH)
     found = cluster(image, mask=MASK, m=1.0001)
-    np.testing.assert_allclose(found.centres, [image[TRUTH == k].mean() for k in (1, 2, 3)], rtol=1e-4)
+    np.testing.assert_allclose(found.centres, [image[k == TRUTH].mean() for k in (1, 2, 3)], rtol=1e-4)
     np.testing.assert_allclose(found.memberships.sum(0), MASK, rtol=1e-6)
 
 

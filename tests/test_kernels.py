@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from imgpipe.compute import device_of, helper, kernel, to_host
-from imgpipe.compute.language import atomic_add, atomic_min, f32, i32, scratch
+from imgpipe.compute import device_of, helper, kernel, team_size, to_host
+from imgpipe.compute.language import atomic_add, atomic_min, barrier, f32, i32, scratch
 from imgpipe.compute.maths import exp2, is_finite, log2
 
 
@@ -40,6 +40,15 @@ def coordinates(z, y, x, shape, out):
 def tally(i, values, counts, least):
     atomic_add(counts, values[i], 1)
     atomic_min(least, values[i], i32(i))
+
+
+@kernel()
+def pass_round(i, team, rounds, gate, ring):
+    for _ in range(rounds):
+        received = ring[(i + 1) & (team - 1)]
+        barrier(gate)
+        ring[i] = received + 1
+        barrier(gate)
 
 
 @kernel()
@@ -79,6 +88,14 @@ def test_atomics_lose_nothing(put):
     tally(values.size, put(values), counts, least)
     _, first, sizes = np.unique(values, return_index=True, return_counts=True)
     assert (counts.tolist(), least.tolist()) == (sizes.tolist(), first.tolist())
+
+
+def test_a_team_sees_each_other_after_a_barrier(put):
+    gate = put(np.zeros(1, np.int32))
+    team = team_size(gate)
+    ring = put(np.arange(team, dtype=np.int32))
+    pass_round(team, team, 300, gate, ring)
+    np.testing.assert_array_equal(to_host(ring), np.roll(np.arange(team), -300) + 300)
 
 
 def test_logarithms_and_powers(put):

@@ -1,5 +1,7 @@
 """The `imgpipe` command. Each subcommand imports what it needs, so that help is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,6 +51,10 @@ def run(
     ] = None,
 ) -> int:
     """Run a pipeline on images."""
+    if device == "cuda":
+        from imgpipe.compute.devices import start_cuda_in_background
+
+        start_cuda_in_background()
     from imgpipe.cli.running import run_files
 
     return run_files(pipeline, scans, out, inputs, settings, device, volume)
@@ -106,6 +112,7 @@ def devices() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 if all is done, 1 if a case failed, and 2 for a wrong call or pipeline."""
+    atexit.register(gc.freeze)  # collecting garbage on the way out takes a tenth of a second
     try:
         return app(arguments, exit_on_error=False) or 0
     except CycloptsError:  # already shown

@@ -58,7 +58,8 @@ def run_files(
             raise UsageError(f"{path} is a folder. Name the files in it, as in {path / '*.nii.gz'}.")
         if not path.exists():
             raise UsageError(f"{path}: No such file.")
-    cases = [Case(io.stem(scan), {pipeline.first_input: scan, **shared}, volume) for scan in scans]
+    distinct = {io.files_of(scan)[0]: scan for scan in scans}.values()  # a wildcard matches .hdr and .img
+    cases = [Case(io.stem(scan), {pipeline.first_input: scan, **shared}, volume) for scan in distinct]
     folder = OutputFolder(out.expanduser(), plan)
 
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)

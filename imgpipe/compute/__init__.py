@@ -1,6 +1,15 @@
 """Devices, and kernels that are written once and run on either. See docs/architecture.md."""
 
-from imgpipe.compute.devices import Array, Device, batch_size, device_of, namespace, to_device, to_host
+from imgpipe.compute.devices import (
+    Array,
+    Device,
+    batch_size,
+    device_of,
+    namespace,
+    team_size,
+    to_device,
+    to_host,
+)
 from imgpipe.compute.kernels import Kernel, helper, kernel
 
 __all__ = [
@@ -12,6 +21,7 @@ __all__ = [
     "helper",
     "kernel",
     "namespace",
+    "team_size",
     "to_device",
     "to_host",
 ]

@@ -1,6 +1,7 @@
 """Load a kernel's machine code, and run it on a pool of threads."""
 
 import ctypes
+import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -13,7 +14,7 @@ from imgpipe.compute.devices import thread_count
 from imgpipe.compute.kernels import Launcher, Variant
 
 ENTRY = "imgpipe_driver"
-_RUNS_TO_REPAY_A_THREAD = 4
+_RUNS_TO_WAKE_A_THREAD = 2
 _Job = ctypes.c_int64 * 10  # laid out as the drivers in cpu_compiler.py read it
 
 
@@ -38,7 +39,8 @@ def launcher(variant: Variant) -> Launcher:
                 flat.extend(argument)
             else:
                 flat.append(argument.ctypes.data if form == "array" else argument)
-        threads = min(thread_count(), runs // _RUNS_TO_REPAY_A_THREAD)
+        # Threads wake one after another, so the least total time is at a square root.
+        threads = min(thread_count(), math.isqrt(runs // _RUNS_TO_WAKE_A_THREAD))
         others = [_pool().submit(driver, *flat) for _ in range(threads - 1)]
         try:
             driver(*flat)

@@ -168,11 +168,18 @@ def _bitcast(source: Any, target: Any) -> Any:
     return bitcast
 
 
+@intrinsic
+def _barrier(typing_context: Any, gate: Any) -> Any:
+    """A team of one waits for nobody."""
+    return types.none(gate), lambda context, *_: context.get_dummy_value()
+
+
 _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.scratch: _scratch,
     language.atomic_add: _atomic("add"),
     language.atomic_min: _atomic("min"),
     language.compare_and_swap: _compare_and_swap,
+    language.barrier: _barrier,
     language.bits_of: _bitcast(types.float32, types.int32),
     language.float_from: _bitcast(types.int32, types.float32),
 }

@@ -1,24 +1,27 @@
 """Load a kernel's machine code on the GPU, and launch it."""
 
+from functools import cache
 from typing import Any
 
 import cupy
 import numpy as np
 
 from imgpipe.compute.cache import machine_code
+from imgpipe.compute.devices import wait_for
 from imgpipe.compute.kernels import Launcher, Variant
 
 BLOCK = 256
 SUM_BLOCK = 512
 SUM_UNROLL = 8  # loads in flight for each thread, to fill the memory bus
-_SUM_BLOCKS = 528  # fixed, so that sums do not depend on the GPU
+_SUM_BLOCKS = 264  # fixed, so that sums do not depend on the GPU
+_TEAM_BLOCKS = 64  # more take longer to meet than they save
 _TILE = (64, 4)
 _GRID_LIMIT = 65_535
 
 
 def launcher(variant: Variant) -> Launcher:
     functions: dict[int, Any] = {}
-    sums = variant.kernel.sums
+    sums, as_team = variant.kernel.sums, variant.kernel.has_barrier
     converters = [(parameter.form, parameter.dtype.type) for parameter in variant.parameters]
 
     def launch(extent: tuple[int, ...], arguments: tuple[Any, ...]) -> Any:
@@ -34,11 +37,12 @@ def launcher(variant: Variant) -> Launcher:
                 flat.append(argument if form == "array" else convert(argument))
         if sums:
             blocks = min(_SUM_BLOCKS, -(-extent[0] // SUM_BLOCK))
-            partial_sums = cupy.empty((sums, blocks), np.float32)
-            function((blocks,), (SUM_BLOCK,), (partial_sums, *flat))
-            return partial_sums.get().sum(1, dtype=np.float64)
+            pinned = cupy.cuda.alloc_pinned_memory(4 * sums * blocks)  # the GPU writes here, saving a copy
+            function((blocks,), (SUM_BLOCK,), (np.uint64(pinned.ptr), *flat))
+            wait_for("cuda")
+            return np.ndarray((sums, blocks), np.float32, pinned).sum(1, dtype=np.float64)
         if len(extent) == 1:
-            function((-(-extent[0] // BLOCK),), (BLOCK,), tuple(flat))
+            function((-(-extent[0] // BLOCK),), (BLOCK,), tuple(flat), enable_cooperative_groups=as_team)
         else:
             depth, height, width = extent
             grid = -(-width // _TILE[0]), min(-(-height // _TILE[1]), _GRID_LIMIT), min(depth, _GRID_LIMIT)
@@ -46,6 +50,13 @@ def launcher(variant: Variant) -> Launcher:
         return None
 
     return launch
+
+
+@cache
+def resident_items(gpu: int) -> int:
+    """Items that are sure to run at once: a power of two of blocks, at most one for each multiprocessor."""
+    multiprocessors = cupy.cuda.Device(gpu).attributes["MultiProcessorCount"]
+    return BLOCK * min(_TEAM_BLOCKS, 1 << (multiprocessors.bit_length() - 1))
 
 
 def _load(variant: Variant) -> Any:

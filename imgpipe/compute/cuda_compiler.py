@@ -82,7 +82,7 @@ def ptx(variant: Variant, architecture: str) -> str:
 
 def _nvrtc(variant: Variant, architecture: str, fetch: Callable[[Any], bytes]) -> bytes:
     # Sums are reordered anyway. All else rounds exactly as written, as it does on the CPU.
-    rounding = ["--prec-div=false", "--maxrregcount=128"] if variant.kernel.sums else ["--fmad=false"]
+    rounding = ["--use_fast_math", "--maxrregcount=128"] if variant.kernel.sums else ["--fmad=false"]
     options = [f"-arch=sm_{architecture}", "--std=c++17", "--device-as-default-execution-space", *rounding]
     program = nvrtc.createProgram(_transpile(variant), "kernel.cu", (), ())
     try:
@@ -118,7 +118,9 @@ def _transpile(variant: Variant) -> str:
     types += [_cuda_types.Scalar(np.int64)] * variant.rank
     types += [(_Array if p.form == "array" else _cuda_types.Scalar)(p.dtype) for _, p in variant.flat_names()]
     result = _compile.transpile(scope["driver"], ['extern "C"', "__global__"], _MODE, types, _cuda_types.void)
-    return "\n".join(line for line in result.code.splitlines() if not line.startswith("#include"))
+    # The promise that nothing else writes an array would let the compiler keep values across a barrier.
+    code = result.code.replace("__restrict__", "") if variant.kernel.has_barrier else result.code
+    return "\n".join(line for line in code.splitlines() if not line.startswith("#include"))
 
 
 @cache
@@ -175,12 +177,28 @@ class _Length(BuiltinFunc):
 
 
 class _Native(BuiltinFunc):
-    def __init__(self, function: str, result: type) -> None:
-        self.function, self.result = function, result
+    def __init__(self, function: str, result: type | None) -> None:
+        self.function = function
+        self.result = _cuda_types.Scalar(result) if result else _cuda_types.void
 
     def call(self, env: Any, *arguments: Any) -> Any:
         passed = ", ".join(Data.init(argument, env).code for argument in arguments)
-        return Data(f"{self.function}({passed})", _cuda_types.Scalar(self.result))
+        return Data(f"{self.function}({passed})", self.result)
+
+
+_fence = _Native("__threadfence", None)
+
+
+def _barrier(gate: language.Ints) -> None:
+    jit.syncthreads()
+    if jit.threadIdx.x == 0:
+        _fence()
+        # The blocks are a power of two, so that bit of the count flips when the last one arrives.
+        ticket = jit.atomic_add(gate, 0, 1)
+        while (jit.atomic_add(gate, 0, 0) ^ ticket) & jit.gridDim.x == 0:
+            pass
+        _fence()
+    jit.syncthreads()
 
 
 _INTRINSICS: dict[Callable[..., Any], Any] = {
@@ -188,6 +206,7 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.atomic_add: jit.atomic_add,
     language.atomic_min: _builtin_funcs.AtomicOp("Min", ("int32", "int64")),
     language.compare_and_swap: jit.atomic_cas,
+    language.barrier: _interface._JitRawKernel(_barrier, _MODE, device=True),
     language.bits_of: _Native("__float_as_int", np.int32),
     language.float_from: _Native("__int_as_float", np.float32),
 }

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
@@ -13,8 +15,8 @@ from imgpipe.errors import DeviceError, suggest
 Array: TypeAlias = np.ndarray  # or a CuPy array, which has the same interface
 Device: TypeAlias = Literal["cpu", "cuda"]
 
-# Starting CUDA takes as long as one CPU thread needs for about this many voxels of a pipeline.
-_VOXELS_PER_THREAD_TO_REPAY_START = 20_000_000
+# Starting CUDA takes half a second, which a GPU wins back over about three heads.
+_VOXELS_TO_REPAY_START = 20_000_000
 # Below this, launch overhead outweighs even a GPU that is already running.
 _VOXELS_TO_REPAY_LAUNCHES = 250_000
 
@@ -52,6 +54,18 @@ def batch_size(array: Array) -> int:
     CPU threads are few and must seldom meet at a shared counter; GPU threads are many and slow.
     """
     return 1 if is_cuda_array(array) else 1024
+
+
+def team_size(array: Array) -> int:
+    """How many items of a kernel can meet at a `barrier`, on this array's device.
+
+    CPU threads are shared between callers and may never all arrive, so there the team is one.
+    """
+    if not is_cuda_array(array):
+        return 1
+    from imgpipe.compute.cuda import resident_items
+
+    return resident_items(sys.modules["cupy"].cuda.runtime.getDevice())
 
 
 def wait_for(device: Device) -> None:
@@ -96,6 +110,14 @@ def cuda_problem() -> str | None:
     return None
 
 
+def start_cuda_in_background() -> None:
+    """Create the context while the caller does other things. `cuda_problem` reports any failure."""
+    with suppress(ImportError):
+        from cupy.cuda import runtime
+
+        ThreadPoolExecutor(1).submit(runtime.free, 0)  # the customary call that only needs a context
+
+
 def describe_gpus() -> list[str]:
     import cupy
 
@@ -116,5 +138,5 @@ def choose_device(requested: str, voxels: int) -> Device:
         raise DeviceError(f"Unknown device '{requested}'. {suggest(requested, ['auto', 'cpu', 'cuda'])}")
     cupy = sys.modules.get("cupy")
     started = cupy and not cuda_problem() and cupy.get_default_memory_pool().total_bytes() > 0
-    worthwhile = _VOXELS_TO_REPAY_LAUNCHES if started else _VOXELS_PER_THREAD_TO_REPAY_START * thread_count()
+    worthwhile = _VOXELS_TO_REPAY_LAUNCHES if started else _VOXELS_TO_REPAY_START
     return "cuda" if voxels >= worthwhile and cuda_problem() is None else "cpu"

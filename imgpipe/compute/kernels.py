@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from imgpipe.compute.devices import is_cuda_array
+from imgpipe.compute.language import barrier
 
 Launcher = Callable[[tuple[int, ...], tuple[Any, ...]], Any]
 
@@ -118,6 +119,11 @@ class Kernel:
         cells = (cell.cell_contents for cell in self.body.__closure__ or ())
         named = {name: scope[name] for name in code.co_names if name in scope}
         return named | dict(zip(code.co_freevars, cells, strict=True))
+
+    @cached_property
+    def has_barrier(self) -> bool:
+        uses = self.uses.values()
+        return any(each is barrier or (isinstance(each, Kernel) and each.has_barrier) for each in uses)
 
     @cached_property
     def digest(self) -> str:

@@ -42,6 +42,11 @@ def compare_and_swap(array: Ints, index: Any, expected: Any, value: Any) -> Any:
     raise RuntimeError(_KERNELS_ONLY)
 
 
+def barrier(gate: Ints) -> None:
+    """Wait for all `team_size` items, and see what they wrote. `gate` is one int32 that starts at 0."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
 def bits_of(value: Any) -> np.int32:
     """The bit pattern of a float32."""
     raise RuntimeError(_KERNELS_ONLY)

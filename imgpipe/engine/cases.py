@@ -15,7 +15,7 @@ from imgpipe import __version__, io
 from imgpipe.compute.devices import choose_device
 from imgpipe.engine.evaluate import Trace, evaluate, on_host
 from imgpipe.engine.folder import PICTURE_FILE, Case, OutputFolder, table_rows, write_csv
-from imgpipe.engine.inputs import load_inputs
+from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.engine.record import Record
 from imgpipe.errors import ImgpipeError
 from imgpipe.files import atomic_write
@@ -55,8 +55,7 @@ def _run_case(job: Job, case: Case) -> Record:
         on_step("reading")
         inputs = load_inputs(plan, case.inputs, case.volume)
         record.timings["(read)"] = time.perf_counter() - start
-        voxels = sum(image.data.size for image in inputs.values())
-        record.device = device = choose_device(job.device, voxels * len(job.cases))
+        record.device = device = choose_device(job.device, workload(inputs) * len(job.cases))
         outputs = on_host(evaluate(plan, inputs, device, trace, on_step))
     record.timings |= trace.seconds
     record.warnings = trace.warnings

@@ -45,3 +45,8 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
         except DataError as error:
             raise DataError(f"{source if is_path else f'The input {name!r}'}: {error}") from None
     return images
+
+
+def workload(images: Mapping[str, Image]) -> int:
+    """The size of a case in voxels, for choosing its device."""
+    return max(image.data.size for image in images.values())

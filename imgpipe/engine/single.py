@@ -8,7 +8,7 @@ from typing import Any
 from imgpipe.compute import Device, device_of
 from imgpipe.compute.devices import choose_device
 from imgpipe.engine.evaluate import Trace, evaluate, on_host
-from imgpipe.engine.inputs import load_inputs
+from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.errors import suggest, warn
 from imgpipe.pipeline import load_pipeline
 from imgpipe.values import Value
@@ -59,8 +59,7 @@ def run(
     choose_device(device, voxels=0)  # refuse a wrong device before reading anything
     images = load_inputs(plan, given)
     resident = any(device_of(image.data) == "cuda" for image in images.values())
-    voxels = sum(image.data.size for image in images.values())
-    chosen = choose_device("cuda" if resident and device == "auto" else device, voxels)
+    chosen = choose_device("cuda" if resident and device == "auto" else device, workload(images))
     trace = Trace()
     outputs = evaluate(plan, images, chosen, trace)
     for warning in trace.warnings:

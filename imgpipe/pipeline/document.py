@@ -7,6 +7,7 @@ for a switch and a word for a name.
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -82,7 +83,12 @@ def read_document(path: Path) -> Node:
         raise PipelineError(f"{path}: {error.strerror}.") from None
     if len(source) > MAX_BYTES:
         raise PipelineError(f"{path}: The file is over {MAX_BYTES >> 10} KiB, so it is not a pipeline.")
-    return _Parser(source, str(path), numbered=True).document()
+    return _parse_file(source, str(path))
+
+
+@lru_cache(32)  # parsing takes a tenth as long as a whole run on a GPU
+def _parse_file(source: bytes, origin: str) -> Node:
+    return _Parser(source, origin, numbered=True).document()
 
 
 def parse_value(text: str, where: str) -> Node:

@@ -118,7 +118,7 @@ def _cell_summer(classes: int, channels: int, m_is_2: bool, robust: bool) -> Ker
             for k in range(classes):
                 weights[k] = weight_of(weights[k], m)
 
-    @kernel(grain=1 << 8)
+    @kernel(grain=1 << 6)
     def sum_cell(
         z: int,
         y: int,

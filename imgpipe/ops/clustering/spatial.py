@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imgpipe.compute import Array, kernel, namespace
-from imgpipe.compute.language import Constants, Flags, Floats, f32, float_from
+from imgpipe.compute import Array, helper, kernel, namespace
+from imgpipe.compute.language import Constants, Flags, Floats, f32, float_from, scratch
 from imgpipe.compute.maths import is_finite
 from imgpipe.ops.chunks import Box, Chunk
 from imgpipe.ops.grid import Padded, Step, is_inner, neighbour_steps, padded_index, strides_of
@@ -96,7 +96,19 @@ def _blur(
     guide[p] = total / weight if usable[p] else float_from(0x7F800000)
 
 
-@kernel(grain=1 << 12)
+@helper
+def _add_alike(
+    first: int, p: int, offsets: Constants, weights: Constants, scaled: Floats, guide: Floats, sums: Floats
+) -> None:
+    for k in range(min(9, len(offsets))):
+        q = p + offsets[first + k]
+        unlike = f32(1) + (guide[q] - guide[p]) * (guide[q] - guide[p])
+        share = weights[first + k] / (unlike * unlike)
+        sums[0] += share * scaled[q]
+        sums[1] += share
+
+
+@kernel()
 def _average_alike(
     z: int,
     y: int,
@@ -113,14 +125,14 @@ def _average_alike(
     out: Floats,
 ) -> None:
     p = origin + z * padded_strides[0] + y * padded_strides[1] + x
-    total = f32(0)
-    weight = f32(0)
-    for k in range(len(offsets)):
-        contrast = guide[p + offsets[k]] - guide[p]
-        unlike = f32(1) + contrast * contrast
-        share = weights[k] / (unlike * unlike)
-        total += share * scaled[p + offsets[k]]
-        weight += share
-    mean = total / weight  # NaN where the voxel itself is left out
+    sums = scratch(f32, 2)
+    sums[0] = f32(0)
+    sums[1] = f32(0)
+    # Nine at a time: LLVM does not unroll a longer loop, and then cannot vectorise across voxels.
+    _add_alike(0, p, offsets, weights, scaled, guide, sums)
+    if len(offsets) > 9:
+        _add_alike(9, p, offsets, weights, scaled, guide, sums)
+        _add_alike(18, p, offsets, weights, scaled, guide, sums)
+    mean = sums[0] / sums[1]  # NaN where the voxel itself is left out
     detail = min(max(_SHARPENING * (mean - guide[p]), f32(-1)), f32(1))
     out[corner + z * strides[0] + y * strides[1] + x] = (mean + detail) * sigma

@@ -7,15 +7,25 @@ a priority queue.
 
 import numpy as np
 
-from imgpipe.compute import Array, batch_size, helper, kernel, namespace, to_host
-from imgpipe.compute.language import Constants, Ints, atomic_add, atomic_min, bits_of, f32, i32, i64, scratch
+from imgpipe.compute import Array, batch_size, helper, kernel, namespace, team_size, to_host
+from imgpipe.compute.language import (
+    Constants,
+    Ints,
+    atomic_add,
+    atomic_min,
+    barrier,
+    bits_of,
+    f32,
+    i32,
+    i64,
+    scratch,
+)
 from imgpipe.ops.flooding.keys import wall_of
 from imgpipe.ops.grid import Padded
 
 _UNREACHED = np.iinfo(np.int64).max
 _STRIDE = 2 << 32
 _BUFFER = 64
-_STEPS_BETWEEN_LOOKS = 8
 # The search's state. The front is queue[HEAD:TAIL]; the next one grows from TAIL to END.
 _HEAD, _TAIL, _END, _STEP, _NEXT_LATE = range(5)
 
@@ -29,21 +39,18 @@ def plateau_distances(
     _find_entries(grid.span, grid.origin, offsets, wall_of(level), level, labels, distance)
     if seeds.size:
         distance[seeds] = starts
-        seeds = seeds[starts >= _STRIDE]
-    state = xp.zeros(5, np.int32)
-    ground = offsets, level, labels, distance, queue, state
+        seeds, starts = seeds[starts >= _STRIDE], starts[starts >= _STRIDE]
+    state, gate, team = xp.zeros(5, np.int32), xp.zeros(1, np.int32), team_size(level)
+    ground = offsets, level, distance, queue, state
     _first_front(-(-grid.size // (16 * batch)), 16 * batch, grid.size, *ground)
+    if seeds.size:
+        distance[seeds] = 0  # so that nothing lowers them before their turn
     while True:
-        _advance(1, 4 * batch, seeds, seeds.size, *ground)
-        head, tail = to_host(state)[:2]
+        _advance(team, team, 4 * team * batch, gate, seeds, starts, seeds.size, *ground)
+        head, tail = to_host(state)[:2].tolist()
         if head == tail:
             return distance
-        # The state stays on the device for several steps, so leave room for the front to grow.
-        lanes = -(-2 * int(tail - head) // batch) + 256
-        _spread(lanes, lanes, batch, *ground)
-        for _ in range(_STEPS_BETWEEN_LOOKS - 1):
-            _advance(1, 4 * batch, seeds, seeds.size, *ground)
-            _spread(lanes, lanes, batch, *ground)
+        _spread(-(-(tail - head) // batch), batch, head, tail, *ground)
 
 
 @kernel()
@@ -81,7 +88,6 @@ def _first_front(
     size: int,
     offsets: Constants,
     level: Ints,
-    labels: Ints,
     distance: Ints,
     queue: Ints,
     state: Ints,
@@ -104,68 +110,77 @@ def _first_front(
 def _expand(
     first: int,
     last: int,
+    step: int,
     offsets: Constants,
     level: Ints,
-    labels: Ints,
     distance: Ints,
     queue: Ints,
     state: Ints,
 ) -> None:
     buffer = scratch(i32, _BUFFER)
+    before = scratch(i64, len(offsets))
     held = 0
-    for j in range(first, last):
+    for j in range(first, last, step):
         p = i64(queue[j])
         further = distance[p] + _STRIDE
+        # In three loops, so that a GPU waits for all the neighbours at once.
+        nearer = 0
         for k in range(len(offsets)):
             q = p + offsets[k]
-            nearer = distance[q] > further and level[q] == level[p] and labels[q] == 0
-            if nearer and atomic_min(distance, q, further) == _UNREACHED:
-                held = _push(q, buffer, held, queue, state)
+            nearer |= i64((distance[q] > further) & (level[q] == level[p])) << k
+        for k in range(len(offsets)):
+            before[k] = atomic_min(distance, p + offsets[k], further) if nearer >> k & 1 else 0
+        for k in range(len(offsets)):
+            if before[k] == _UNREACHED:
+                held = _push(p + offsets[k], buffer, held, queue, state)
     _flush(buffer, held, queue, state)
 
 
 @kernel(grain=1)
 def _spread(
     lane: int,
-    lanes: int,
     batch: int,
+    head: int,
+    tail: int,
     offsets: Constants,
     level: Ints,
-    labels: Ints,
     distance: Ints,
     queue: Ints,
     state: Ints,
 ) -> None:
-    first = i64(state[_HEAD]) + lane * batch
-    tail = i64(state[_TAIL])
-    while first < tail:
-        _expand(first, min(first + batch, tail), offsets, level, labels, distance, queue, state)
-        first += lanes * batch
+    first = head + lane * batch
+    _expand(first, min(first + batch, tail), 1, offsets, level, distance, queue, state)
 
 
 @kernel()
 def _advance(
-    only: int,
+    lane: int,
+    lanes: int,
     narrow: int,
+    gate: Ints,
     late: Ints,
+    starts: Ints,
     late_count: int,
     offsets: Constants,
     level: Ints,
-    labels: Ints,
     distance: Ints,
     queue: Ints,
     state: Ints,
 ) -> None:
-    """Move on to the next front, and carry on alone while fronts are too narrow to share out."""
+    """Move on to the next front, and carry on while fronts are too narrow to repay a launch each."""
     while True:
-        state[_STEP] += 1
-        while state[_NEXT_LATE] < late_count and distance[late[state[_NEXT_LATE]]] >> 33 <= state[_STEP]:
-            queue[atomic_add(state, _END, 1)] = late[state[_NEXT_LATE]]
-            state[_NEXT_LATE] += 1
-        head = i64(state[_TAIL])
-        tail = i64(atomic_add(state, _END, 0))  # a plain read may be served from a stale GPU cache
-        state[_HEAD] = head
-        state[_TAIL] = tail
+        if lane == 0:
+            state[_STEP] += 1
+            while state[_NEXT_LATE] < late_count and starts[state[_NEXT_LATE]] >> 33 <= state[_STEP]:
+                distance[late[state[_NEXT_LATE]]] = starts[state[_NEXT_LATE]]
+                queue[atomic_add(state, _END, 1)] = late[state[_NEXT_LATE]]
+                state[_NEXT_LATE] += 1
+            state[_HEAD] = state[_TAIL]
+            state[_TAIL] = atomic_add(state, _END, 0)
+        barrier(gate)
+        head = i64(state[_HEAD])
+        tail = i64(state[_TAIL])
         if tail - head > narrow or (tail == head and state[_NEXT_LATE] == late_count):
             return
-        _expand(head, tail, offsets, level, labels, distance, queue, state)
+        _expand(head + lane, tail, lanes, offsets, level, distance, queue, state)
+        barrier(gate)

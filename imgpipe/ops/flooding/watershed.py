@@ -146,11 +146,11 @@ class _Flood:
     def _seed_halo(self, seams: _Seams) -> tuple[Array, Array]:
         xp = namespace(self.level)
         if self.chunk.core == self.chunk.box:
-            return xp.empty(0, np.int32), xp.empty(0, np.int32)
+            return xp.empty(0, np.int32), xp.empty(0, np.int64)
         local, index = self._shell(self.chunk.local(self.chunk.box), self.chunk.local(self.chunk.core))
         if seams is _NO_SEAMS:
             self.level[local], self.markers[local] = wall_of(self.level), 0
-            return local[:0], local[:0]
+            return local[:0], xp.empty(0, np.int64)
         found = np.searchsorted(seams.voxel, index)
         self.level[local], self.markers[local] = (
             xp.asarray(seams.level[found]),
