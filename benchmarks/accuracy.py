@@ -28,6 +28,10 @@ def tissues(name: str, segment: Segmenter) -> None:
     found = [(segment(scan, truth > 0), truth) for scan, truth in map(data.ibsr, data.IBSR_SCANS)]
     show(f"{name}: IBSR, mean Dice GM WM", np.mean([data.ibsr_dice(*pair) for pair in found], axis=0))
     show(f"{name}: IBSR, all voxels scored", np.mean([data.tissue_dice(*pair)[1:] for pair in found], axis=0))
+    found = [
+        (segment(data.shaded(scan), truth > 0), truth) for scan, truth in map(data.ibsr, data.IBSR_SCANS)
+    ]
+    show(f"{name}: IBSR, strongly shaded", np.mean([data.ibsr_dice(*pair) for pair in found], axis=0))
 
 
 def masks(device: Device) -> None:

@@ -49,6 +49,12 @@ def degraded(scan: Image, seed: int) -> Image:
     return scan.with_data(np.hypot(biased + real, imaginary).astype(np.float32))
 
 
+def shaded(scan: Image) -> Image:
+    """As through a surface coil: two and a half times as bright at the middle of one face."""
+    x, y, z = np.ix_(*(np.linspace(-1, 1, length, dtype=np.float32) for length in scan.shape))
+    return scan.with_data(scan.data * (1 + 1.5 * np.exp(-1.5 * (x * x + (y + 1) ** 2 + z * z))))
+
+
 def ibsr(number: str) -> tuple[Image, np.ndarray]:
     labels = imgpipe.read(data_path(f"ibsr/IBSR_{number}_seg.nii.gz")).data
     return imgpipe.read(data_path(f"ibsr/IBSR_{number}.nii.gz")), labels.astype(np.uint8)

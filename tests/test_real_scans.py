@@ -28,9 +28,10 @@ def test_brainweb_with_noise_and_bias(segment):
     assert np.greater(data.tissue_dice(labels, truth), [0.925, 0.925, 0.935]).all()
 
 
-def test_ibsr(segment):
+@pytest.mark.parametrize("spoil", [lambda scan: scan, data.shaded], ids=["as it is", "shaded"])
+def test_ibsr(segment, spoil):
     scans = map(data.ibsr, data.IBSR_SCANS)
-    scores = [data.ibsr_dice(segment(scan, truth > 0)["tissue"].data, truth) for scan, truth in scans]
+    scores = [data.ibsr_dice(segment(spoil(scan), truth > 0)["tissue"].data, truth) for scan, truth in scans]
     assert np.greater(np.mean(scores, axis=0), [0.91, 0.86]).all()
 
 
@@ -45,6 +46,13 @@ def test_the_mask_of_brainweb(segment):
 def test_the_masks_of_real_heads(segment, name):
     scan, reference = data.head(name)
     assert data.dice(segment(scan)["mask"].data, reference) >= 0.96
+
+
+def test_a_dim_cerebellum_is_not_taken_for_csf(segment):
+    scan, _ = data.head("long_neck")
+    tissue = segment(scan)["tissue"].data
+    heights = scan.affine[2, :3] @ np.nonzero(tissue)
+    assert (tissue[tissue > 0][heights < np.quantile(heights, 0.1)] == 1).mean() < 0.3
 
 
 @pytest.mark.parametrize("number", data.IBSR_SCANS)

@@ -56,7 +56,7 @@ def test_a_cubic_is_fitted_exactly(put):
     fit = PolynomialFit([np.arange(0, length, 2) for length in cubic.shape], degree=3)
     coarse = cubic[::2, ::2, ::2]
     field = fit.field(fit.solve(np.ones_like(coarse), coarse), 0, 10)
-    np.testing.assert_allclose(to_host(field.divided(put(cubic.astype(np.float32)))), 1, rtol=1e-4)
+    np.testing.assert_allclose(to_host(field.divided(put(np.exp2(cubic, dtype=np.float32)))), 1, rtol=1e-4)
 
 
 @pytest.mark.parametrize("labels", [[0, 3, 3, 1], [7, 0, 900, 7, -2]])

@@ -38,9 +38,10 @@ class Job:
 def run_cases(job: Job) -> list[Record]:
     choose_device(job.device, voxels=0)  # refuse a wrong device before touching anything
     job.folder.prepare(job.cases)
-    tasks = {("case", -index): (partial(_run_case, job, case),) for index, case in enumerate(job.cases)}
-    # One case at a time, since its kernels already use every core.
-    return list(dask.local.get_sync(tasks, list(tasks)))
+    # Dask starts from the last key as text. One case at a time, since its kernels already use every core.
+    keys = [f"case-{remaining:09}" for remaining in range(len(job.cases), 0, -1)]
+    tasks = {key: (partial(_run_case, job, case),) for key, case in zip(keys, job.cases, strict=True)}
+    return list(dask.local.get_sync(tasks, keys))
 
 
 def _run_case(job: Job, case: Case) -> Record:

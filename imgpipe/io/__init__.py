@@ -8,6 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from imgpipe.errors import DataError
 from imgpipe.values import Image
 
@@ -27,7 +29,7 @@ _FORMATS = {
 def read(path: str | PathLike[str]) -> Image:
     """Read a NIfTI, Analyze or MGZ file. Of its header, only the geometry is kept."""
     path = Path(path).expanduser()
-    with _naming(path):
+    with _naming(path), np.errstate(all="ignore"):  # unused header fields can hold anything
         if path.is_dir():
             raise DataError("It is a folder, not an image file.")
         if not path.stat().st_size:

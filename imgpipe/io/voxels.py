@@ -45,6 +45,8 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
         raise DataError(f"It holds {'colours' if dtype.names else dtype}, but only real numbers can be read.")
     if not shape or min(shape) < 1:
         raise DataError(f"Its header gives the impossible shape {shape}.")
+    if not 0 <= proxy.offset <= MAX_BYTES:
+        raise DataError("Its header is damaged: it puts the voxels at an impossible place.")
     size = math.prod(shape) * dtype.itemsize
     if size > MAX_BYTES:
         raise DataError(

@@ -3,11 +3,10 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
-from imgpipe.compute import Array, Kernel, helper, kernel, namespace
+from imgpipe.compute import Array, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Floats, Numbers, f32
 from imgpipe.compute.maths import exp2
 
@@ -20,7 +19,7 @@ _POWERS = [powers for powers in itertools.product(range(_ORDERS), repeat=3) if s
 
 @dataclass(frozen=True)
 class Field:
-    """A cubic in coordinates `index * scale + shift`, clamped to a range."""
+    """2 to the power of a cubic in coordinates `index * scale + shift`, which is clamped to a range."""
 
     coefficients: tuple[float, ...]  # by falling powers of z, then y, then x
     scale: tuple[float, ...]
@@ -28,16 +27,14 @@ class Field:
     low: float
     high: float
 
-    def divide(self, volume: Array, out: Array, start: Sequence[int] = (0, 0, 0), log2: bool = False) -> None:
-        """Divide a volume that begins at index `start` by the field, or by 2 to its power."""
-        placing = tuple(start), self.scale, self.shift
-        _divider(log2)(
-            volume.shape, volume.shape, *placing, self.coefficients, self.low, self.high, volume, out
-        )
+    def divide(self, volume: Array, out: Array, start: Sequence[int] = (0, 0, 0)) -> None:
+        """Divide a volume that begins at index `start` by the field."""
+        cubic = tuple(start), self.scale, self.shift, self.coefficients
+        _divide_by_field(volume.shape, volume.shape, *cubic, self.low, self.high, volume, out)
 
-    def divided(self, volume: Array, log2: bool = False) -> Array:
+    def divided(self, volume: Array) -> Array:
         out = namespace(volume).empty(volume.shape, np.float32)
-        self.divide(volume, out, log2=log2)
+        self.divide(volume, out)
         return out
 
 
@@ -53,39 +50,58 @@ class PolynomialFit:
         self._shift = tuple(
             float(-(a[0] + a[-1]) / 2 / h) for a, h in zip(positions, half_widths, strict=True)
         )
-        self._bases = [
-            np.vander(along * scale + shift, _ORDERS, increasing=True) @ _LEGENDRE.T
-            for along, scale, shift in zip(positions, self._scale, self._shift, strict=True)
-        ]
-        self._pairs = [(basis[:, :, None] * basis[:, None]).reshape(len(basis), -1) for basis in self._bases]
+        self._bases = self._bases_at(positions)
         terms = np.array([powers for powers in _POWERS if sum(powers) <= degree])
         self._terms = tuple(terms.T)
         self._term_pairs = tuple(along[:, None] * _ORDERS + along for along in self._terms)
-        degrees = terms.sum(1)
-        # The small constant settles the terms of an axis that is too short to fix them.
-        self._penalty = np.diag(stiffness * _STIFFNESS_BY_DEGREE[degrees] + 1e-7 * (degrees > 0))
+        # The small constant settles the terms that the points cannot, as along an axis that is too short.
+        self._penalty = np.diag(stiffness * _STIFFNESS_BY_DEGREE[terms.sum(1)] + 1e-7)
 
     def solve(self, weights: np.ndarray, weighted_values: np.ndarray) -> np.ndarray:
         """The Legendre coefficients of the fit."""
-        gram = _contract(weights, self._pairs)[self._term_pairs]
-        moments = _contract(weighted_values, self._bases)[self._terms]
-        coefficients = np.zeros((_ORDERS,) * 3)
-        coefficients[self._terms] = np.linalg.solve(gram + gram[0, 0] * self._penalty, moments)
-        return coefficients
+        return self._solve(*self._equations(weights, weighted_values, self._bases))
 
-    def on_grid(self, coefficients: np.ndarray) -> np.ndarray:
-        return _contract(coefficients, [basis.T for basis in self._bases])
+    def solve_differences(self, weights: Sequence[np.ndarray], weighted: Sequence[np.ndarray]) -> np.ndarray:
+        """The same, fitted to the differences between successive points along each axis."""
+        equations = []
+        for axis in range(3):
+            bases = [np.diff(basis, axis=0) if n == axis else basis for n, basis in enumerate(self._bases)]
+            equations.append(self._equations(weights[axis], weighted[axis], bases))
+        return self._solve(*(np.sum(parts, axis=0) for parts in zip(*equations, strict=True)))
+
+    def on_grid(self, coefficients: np.ndarray, positions: Sequence[np.ndarray] | None = None) -> np.ndarray:
+        bases = self._bases if positions is None else self._bases_at(positions)
+        return _contract(coefficients, [basis.T for basis in bases])
 
     def field(self, coefficients: np.ndarray, low: float, high: float) -> Field:
         by_power = _contract(coefficients, [_LEGENDRE] * 3)
         ordered = tuple(float(by_power[powers]) for powers in reversed(_POWERS))
         return Field(ordered, self._scale, self._shift, float(low), float(high))
 
+    def _bases_at(self, positions: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [
+            np.vander(along * scale + shift, _ORDERS, increasing=True) @ _LEGENDRE.T
+            for along, scale, shift in zip(positions, self._scale, self._shift, strict=True)
+        ]
+
+    def _equations(
+        self, weights: np.ndarray, weighted_values: np.ndarray, bases: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        pairs = [(basis[:, :, None] * basis[:, None]).reshape(-1, _ORDERS**2) for basis in bases]
+        return _contract(weights, pairs)[self._term_pairs], _contract(weighted_values, bases)[self._terms]
+
+    def _solve(self, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        coefficients = np.zeros((_ORDERS,) * 3)
+        if gram.any():
+            coefficients[self._terms] = np.linalg.solve(gram + gram.max() * self._penalty, moments)
+        return coefficients
+
 
 def _contract(volume: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
     """Multiply each axis by its matrix. Slice by slice, the products are too small to wake BLAS threads."""
     planes = matrices[1].T @ (volume @ matrices[2])
-    return (matrices[0].T @ planes.reshape(len(planes), -1)).reshape(-1, *planes.shape[1:])
+    depth, height, width = planes.shape
+    return (matrices[0].T @ planes.reshape(depth, height * width)).reshape(-1, height, width)
 
 
 @helper
@@ -98,30 +114,24 @@ def _cubic(c: Constants, z: f32, y: f32, x: f32) -> f32:
     return ((c[16] * x + square) * x + linear) * x + constant
 
 
-@cache
-def _divider(log2: bool) -> Kernel:
-    @kernel()
-    def divide_by_field(
-        z: int,
-        y: int,
-        x: int,
-        shape: Constants,
-        start: Constants,
-        scale: Constants,
-        shift: Constants,
-        coefficients: Constants,
-        low: f32,
-        high: f32,
-        volume: Numbers,
-        out: Floats,
-    ) -> None:
-        u = f32(z + start[0]) * scale[0] + shift[0]
-        v = f32(y + start[1]) * scale[1] + shift[1]
-        w = f32(x + start[2]) * scale[2] + shift[2]
-        field = min(max(_cubic(coefficients, u, v, w), low), high)
-        if log2:
-            field = exp2(field)
-        p = (z * shape[1] + y) * shape[2] + x
-        out[p] = f32(volume[p]) / field
-
-    return divide_by_field
+@kernel()
+def _divide_by_field(
+    z: int,
+    y: int,
+    x: int,
+    shape: Constants,
+    start: Constants,
+    scale: Constants,
+    shift: Constants,
+    coefficients: Constants,
+    low: f32,
+    high: f32,
+    volume: Numbers,
+    out: Floats,
+) -> None:
+    u = f32(z + start[0]) * scale[0] + shift[0]
+    v = f32(y + start[1]) * scale[1] + shift[1]
+    w = f32(x + start[2]) * scale[2] + shift[2]
+    field = exp2(min(max(_cubic(coefficients, u, v, w), low), high))
+    p = (z * shape[1] + y) * shape[2] + x
+    out[p] = f32(volume[p]) / field

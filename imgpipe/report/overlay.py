@@ -8,10 +8,12 @@ from nibabel.orientations import apply_orientation, io_orientation
 from PIL import Image as Picture
 from PIL import ImageColor, ImageDraw
 
+from imgpipe.ops.grid import bounding_box
 from imgpipe.values import Image
 
 _LONGEST_SIDE = 400  # pixels
 _GAP = 6
+_MARGIN = 0.12  # around the regions, as a share of their length
 _OUTLINE = "#ff4d4d"
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 _COLOURS = ("#56b4e9", "#e69f00", "#f0f0f0", "#009e73", "#cc79a7", "#f0e442", "#0072b2", "#d55e00")
@@ -27,8 +29,11 @@ def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict
     scan = scan.pick(0)
     regions = {kind: image for kind, image in regions.items() if image.shape == scan.shape}
     volumes = {kind: _upright(image) for kind, image in {"scan": scan, **regions}.items()}
-    sizes = _upright_spacing(scan) * volumes["scan"].shape
-    focus = volumes.get("labels", volumes.get("mask"))
+    spacing, shown = _upright_spacing(scan), "labels" if "labels" in volumes else "mask"
+    if shown in volumes:
+        view = _view_around(volumes[shown], spacing)
+        volumes = {kind: volume[view] for kind, volume in volumes.items()}
+    sizes, focus = spacing * volumes["scan"].shape, volumes.get(shown)
     axes = range(3) if min(volumes["scan"].shape) > 1 else [int(np.argmin(volumes["scan"].shape))]
     planes = [
         {
@@ -67,6 +72,17 @@ def _upright(image: Image) -> np.ndarray:
 def _upright_spacing(image: Image) -> np.ndarray:
     spacing = np.array([*image.spacing, *[min(image.spacing)] * (3 - len(image.shape))])
     return spacing[np.argsort(_orientation(image)[:, 0])]
+
+
+def _view_around(region: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
+    box = bounding_box(region != 0)
+    if box is None:
+        return (slice(None),) * 3
+    margins = _MARGIN * (spacing * [part.stop - part.start for part in box]).max() / spacing
+    return tuple(
+        slice(max(part.start - margin, 0), part.stop + margin)
+        for part, margin in zip(box, np.ceil(margins).astype(int), strict=True)
+    )
 
 
 def _cut(focus: np.ndarray | None, scan: np.ndarray, axis: int) -> int:
@@ -110,8 +126,8 @@ def _panels(
         tint = Picture.fromarray(colours.astype(np.uint8)).resize(size, Picture.Resampling.NEAREST)
         panels.append(Picture.fromarray(grey))
         panels[-1].paste(tint, mask=tint)
-    for letter, x, anchor in zip(sides, (4, size[0] - 4), ("lt", "rt"), strict=False):
-        ImageDraw.Draw(panels[0]).text((x, 4), letter, "#ffffff", anchor=anchor, font_size=14)
+    for letter, x, anchor in zip(sides, (6, size[0] - 6), ("lm", "rm"), strict=False):
+        ImageDraw.Draw(panels[0]).text((x, size[1] / 2), letter, "#ffffff", anchor=anchor, font_size=14)
     return panels
 
 

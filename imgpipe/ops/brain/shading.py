@@ -36,7 +36,7 @@ def level(head: Array, region: Array, degree: int) -> Array:
         weights = inside * np.where(residuals > 0, _QUANTILE, 1 - _QUANTILE)
         weights /= np.maximum(np.abs(residuals), _LEAST_RESIDUAL)
     field = fit.field(terms, surface[inside].min() - _MARGIN, surface[inside].max() + _MARGIN)
-    return field.divided(head, log2=True)
+    return field.divided(head)
 
 
 def grey_level(levelled: Array, region: Array) -> float:

@@ -28,7 +28,7 @@ class Lattice:
             for length, cells in zip(lengths, self.cells, strict=True)
         )
         self.points = [
-            part.start + _spread(cells * per_cell, length)
+            part.start + spread(cells * per_cell, length)
             for part, length, cells, per_cell in zip(box, lengths, self.cells, self.per_cell, strict=True)
         ]
         self.shape = tuple(map(len, self.points))
@@ -68,7 +68,8 @@ class Lattice:
         return place, piece
 
 
-def _spread(count: int, length: int) -> np.ndarray:
+def spread(count: int, length: int) -> np.ndarray:
+    """That many indices, evenly and symmetrically spaced."""
     points = ((np.arange(count) + 0.5) * length / count).astype(np.int64)
     points[count - count // 2 :] = length - 1 - points[: count // 2][::-1]
     return points

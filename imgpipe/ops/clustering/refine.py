@@ -10,55 +10,55 @@ from imgpipe.ops.clustering.lattice import Lattice
 from imgpipe.ops.clustering.memberships import Rule, load, membership_helpers, nearest
 from imgpipe.ops.polynomial import Field, PolynomialFit
 
-# A cubic that is free from the start can settle on anatomy instead of shading, so a plane goes first.
-_PLANAR_ROUNDS = 8
-_CUBIC_ROUNDS = 12
+_SETTLING_ROUNDS = 2  # of plain FCM, which move only the centres
+_ROUNDS = 13
 _STIFFNESS = 0.002
-_GAIN_LIMITS = (0.2, 5.0)
+_GAIN_LIMITS = (1 / 8, 8)
+_MARGIN = 0.07  # in log2
 _OUTLIER_WIDTH = 0.25  # of the least gap between centres
 
 
 def refine(
-    sample: Array, lattice: Lattice, rule: Rule, centres: np.ndarray, bias: bool, robust: bool
+    sample: Array, lattice: Lattice, rule: Rule, centres: np.ndarray, gains: np.ndarray | None, robust: bool
 ) -> tuple[np.ndarray, list[Field]]:
-    """The centres, and with `bias` one field of mean 1 for each channel."""
-    channels = len(rule.scales)
-    gains = np.ones((channels, *lattice.cells))
+    """The centres, and if there are gains to start from, one field of mean 1 for each channel."""
+    bias = gains is not None
+    gains = np.ones((len(rule.scales), *lattice.cells)) if gains is None else gains
+    fit = PolynomialFit(lattice.cell_centres(), degree=3, stiffness=_STIFFNESS)
     coefficients: list[np.ndarray] = []
-    occupied = np.zeros(lattice.cells, bool)
-    for degree, rounds in (1, _PLANAR_ROUNDS), (3, _CUBIC_ROUNDS):
-        fit = PolynomialFit(lattice.cell_centres(), degree, _STIFFNESS)
-        for _ in range(rounds):
-            sums = _cell_sums(sample, lattice, rule, centres, gains, robust and degree == 3)
-            weights, totals = sums[:, 0], sums[:, 1:]
-            norms = np.einsum("kzyx,czyx->kc", weights, gains * gains)
-            means = np.einsum("kczyx,czyx->kc", totals, gains) / np.maximum(norms, 1e-30)
-            centres = np.where(norms > 0, means, centres)
-            if bias and weights.any():
-                fitted = [_fit_gain(fit, weights, totals[:, c], centres[:, c]) for c in range(channels)]
-                gains = np.array([gain for gain, _ in fitted])
-                coefficients = [terms for _, terms in fitted]
-                occupied = weights.sum(0) > 0
+    sampled = np.zeros(lattice.cells, bool)
+    for done in range(_SETTLING_ROUNDS + _ROUNDS):
+        settled = done >= _SETTLING_ROUNDS
+        sums = _cell_sums(sample, lattice, rule, centres, gains, robust and settled)
+        weights, totals = sums[:, 0], sums[:, 1:]
+        sampled |= weights.any(axis=0)
+        norms = np.einsum("kzyx,czyx->kc", weights, gains * gains)
+        means = np.einsum("kczyx,czyx->kc", totals, gains) / np.maximum(norms, 1e-30)
+        centres = np.where(norms > 0, means, centres)
+        if bias and settled:
+            coefficients = [_fit_gain(fit, weights, totals[:, c], centres[:, c]) for c in range(len(gains))]
+            gains = np.array([_gains(fit, terms) for terms in coefficients])
     # Past the sampled cells a cubic runs wild, so it is held near the range that they show.
+    shown = np.log2(gains[:, sampled])
     return centres, [
-        fit.field(terms, 0.95 * gain[occupied].min(), 1.05 * gain[occupied].max())
-        for terms, gain in zip(coefficients, gains, strict=False)
+        fit.field(terms, logs.min() - _MARGIN, logs.max() + _MARGIN)
+        for terms, logs in zip(coefficients, shown, strict=False)
     ]
 
 
-def _fit_gain(
-    fit: PolynomialFit, weights: np.ndarray, totals: np.ndarray, centres: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The gain of each cell that best takes the centres to the values, and its coefficients."""
+def _fit_gain(fit: PolynomialFit, weights: np.ndarray, totals: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The coefficients of the gain's log2 that best takes the centres to the values."""
     evidence = np.einsum("k,kzyx->zyx", centres * centres, weights)
     if not evidence.any():  # a channel of zeros
-        evidence = pull = weights.sum(0)
-    else:
-        pull = np.einsum("k,kzyx->zyx", centres, totals)
-    terms = fit.solve(evidence, pull)
-    gain = fit.on_grid(terms)
-    mean = (gain * evidence).sum() / evidence.sum()
-    return np.clip(gain / mean, *_GAIN_LIMITS), terms / mean
+        return fit.solve(evidence, evidence)
+    gains = np.einsum("k,kzyx->zyx", centres, totals) / np.where(evidence > 0, evidence, 1)
+    terms = fit.solve(evidence, evidence * np.log2(gains.clip(*_GAIN_LIMITS)))
+    terms[0, 0, 0] -= np.log2(np.average(_gains(fit, terms), weights=evidence))
+    return terms
+
+
+def _gains(fit: PolynomialFit, terms: np.ndarray) -> np.ndarray:
+    return np.exp2(fit.on_grid(terms).clip(*np.log2(_GAIN_LIMITS)))
 
 
 def _cell_sums(

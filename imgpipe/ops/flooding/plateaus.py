@@ -124,7 +124,7 @@ def _expand(
         p = i64(queue[j])
         further = distance[p] + _STRIDE
         # In three loops, so that a GPU waits for all the neighbours at once.
-        nearer = 0
+        nearer = i64(0)
         for k in range(len(offsets)):
             q = p + offsets[k]
             nearer |= i64((distance[q] > further) & (level[q] == level[p])) << k
