@@ -5,7 +5,7 @@ import pytest
 from nibabel import Nifti1Image
 
 import imgpipe
-from benchmarks.data import dice
+from benchmarks.data import dice, tissue_dice
 from imgpipe import Image, ImgpipeError, ImgpipeWarning
 from imgpipe.compute import device_of, to_host
 from imgpipe.errors import ImplausibleError
@@ -66,6 +66,14 @@ def test_thick_slices_give_the_same_brain(find_brain, segmented, colin):
 def test_a_stripped_scan_stays_whole(find_brain, segmented, colin):
     stripped = colin.data * segmented["mask"].data
     assert find_brain(stripped, colin.affine)[stripped > 0].all()
+
+
+@pytest.mark.parametrize("stripped", [False, True])
+def test_a_standardised_scan_gives_the_same_tissues(device, segmented, colin, stripped):
+    kept = segmented["mask"].data if stripped else np.ones(colin.shape, bool)
+    scores = (colin.data - colin.data[kept].mean()) / colin.data[kept].std() * kept
+    tissue = imgpipe.run("brain-tissue", image=colin.with_data(scores), device=device)["tissue"].data
+    assert min(tissue_dice(tissue, segmented["tissue"].data)) > 0.98
 
 
 def test_a_brain_cut_by_the_field_of_view_is_warned_of(find_brain, colin):

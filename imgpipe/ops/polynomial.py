@@ -26,11 +26,12 @@ class Field:
     shift: tuple[float, ...]
     low: float
     high: float
+    zero: float  # the value that dividing leaves in place
 
     def divide(self, volume: Array, out: Array, start: Sequence[int] = (0, 0, 0)) -> None:
         """Divide a volume that begins at index `start` by the field."""
         cubic = tuple(start), self.scale, self.shift, self.coefficients
-        _divide_by_field(volume.shape, volume.shape, *cubic, self.low, self.high, volume, out)
+        _divide_by_field(volume.shape, volume.shape, *cubic, self.low, self.high, self.zero, volume, out)
 
     def divided(self, volume: Array) -> Array:
         out = namespace(volume).empty(volume.shape, np.float32)
@@ -73,10 +74,10 @@ class PolynomialFit:
         bases = self._bases if positions is None else self._bases_at(positions)
         return _contract(coefficients, [basis.T for basis in bases])
 
-    def field(self, coefficients: np.ndarray, low: float, high: float) -> Field:
+    def field(self, coefficients: np.ndarray, low: float, high: float, zero: float = 0.0) -> Field:
         by_power = _contract(coefficients, [_LEGENDRE] * 3)
         ordered = tuple(float(by_power[powers]) for powers in reversed(_POWERS))
-        return Field(ordered, self._scale, self._shift, float(low), float(high))
+        return Field(ordered, self._scale, self._shift, float(low), float(high), float(zero))
 
     def _bases_at(self, positions: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [
@@ -126,6 +127,7 @@ def _divide_by_field(
     coefficients: Constants,
     low: f32,
     high: f32,
+    zero: f32,
     volume: Numbers,
     out: Floats,
 ) -> None:
@@ -134,4 +136,4 @@ def _divide_by_field(
     w = f32(x + start[2]) * scale[2] + shift[2]
     field = exp2(min(max(_cubic(coefficients, u, v, w), low), high))
     p = (z * shape[1] + y) * shape[2] + x
-    out[p] = f32(volume[p]) / field
+    out[p] = (f32(volume[p]) - zero) / field + zero

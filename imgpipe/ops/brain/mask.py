@@ -8,7 +8,7 @@ from imgpipe.compute import Array, namespace
 from imgpipe.errors import DataError, ImplausibleError, warn
 from imgpipe.ops.brain.head import Head, find_head, voxels
 from imgpipe.ops.brain.plausibility import coverage_problem, mask_problem
-from imgpipe.ops.brain.shading import grey_level, level
+from imgpipe.ops.brain.shading import from_true_zero, grey_level, level
 from imgpipe.ops.brain.upright import VOXEL_ML, VOXEL_MM, Upright
 from imgpipe.ops.components import fill_holes, largest_component
 from imgpipe.ops.flooding.watershed import watershed
@@ -40,7 +40,7 @@ def brain_mask(image: Any, affine: Any) -> Array:
     if image.ndim != 3:
         raise DataError(f"A brain mask needs a 3D scan, and the image has shape {image.shape}.")
     grid = Upright(image, np.asarray(affine, float))
-    head, levelled, grey = _level_on_core(find_head(grid.shrink(image)))
+    head, levelled, grey = _level_on_core(find_head(grid.shrink(from_true_zero(image))))
     marker = _inner_marker(head, levelled, grey)
     tissue, brain = _flood(head, levelled, grey, marker)
     # With the whole brain to fit to, deep and dim parts can join the marker.

@@ -8,6 +8,8 @@ from imgpipe.ops.grid import bounding_box
 from imgpipe.ops.polynomial import PolynomialFit
 
 STRIDE = 3  # working voxels between the points that the host fits to
+_SPARSE = 7
+_NEGLIGIBLE_OFFSET = 0.05
 _ROUNDS = 10
 _QUANTILE = 0.85
 _LEAST_RESIDUAL = 0.03
@@ -17,6 +19,16 @@ _FEWEST_POINTS = 100
 
 def thin(volume: Array) -> np.ndarray:
     return to_host(volume[::STRIDE, ::STRIDE, ::STRIDE].copy())
+
+
+def from_true_zero(image: Array) -> Array:
+    """Undo an offset, as standardising leaves. Voxels of exactly 0 were blanked afterwards, and stay so."""
+    values = to_host(image[::_SPARSE, ::_SPARSE, ::_SPARSE].copy())
+    values = values[np.isfinite(values)].astype(float)
+    low, high = np.percentile(values, [0.1, 99]) if values.size else (0, 0)
+    if abs(low) <= _NEGLIGIBLE_OFFSET * (high - low):
+        return image
+    return (image - np.float32(low)) * (image != 0)
 
 
 def level(head: Array, region: Array, degree: int) -> Array:

@@ -12,7 +12,7 @@ from imgpipe.compute import Array, namespace, to_host
 from imgpipe.errors import DataError, UsageError, warn
 from imgpipe.ops.chunks import Chunk, Chunks, Whole
 from imgpipe.ops.clustering import spatial
-from imgpipe.ops.clustering.first_gains import first_gains
+from imgpipe.ops.clustering.first_bias import first_bias
 from imgpipe.ops.clustering.lattice import Lattice
 from imgpipe.ops.clustering.memberships import Rule
 from imgpipe.ops.clustering.refine import refine
@@ -132,14 +132,16 @@ def cluster_chunks(source: AnyChunks, settings: Settings) -> tuple[AnyChunks, np
         values = values.apply(lambda chunk: (spatial.smooth(chunk, *how),), halo=spatial.HALO)
 
     sample = lattice.sample(values, faces if settings.robust else ())
-    gains, points = first_gains(to_host(sample[0]), lattice) if settings.bias else (None, to_host(sample[0]))
+    points, bias = to_host(sample[0]), None
+    if settings.bias:
+        points, bias = first_bias(points, lattice)
     centres, scales = starting_centres(points, values, settings.classes, settings.standardise)
     rule = Rule(settings.classes, settings.m, scales)
     corrected = source
     if settings.bias or settings.robust:
         if not np.isfinite(points).all(0).any():
             raise DataError("The mask is too sparse to fit a bias field or robust centres.")
-        centres, fields = refine(sample, lattice, rule, centres, gains, settings.robust)
+        centres, fields = refine(sample, lattice, rule, centres, bias, settings.robust)
         if fields:
             values, corrected = (each.apply(partial(_correct, fields)) for each in (values, source))
     else:

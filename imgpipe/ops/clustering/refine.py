@@ -6,6 +6,7 @@ import numpy as np
 
 from imgpipe.compute import Array, Kernel, helper, kernel, namespace, to_host
 from imgpipe.compute.language import Constants, Floats, f32, scratch
+from imgpipe.ops.clustering.first_bias import Bias
 from imgpipe.ops.clustering.lattice import Lattice
 from imgpipe.ops.clustering.memberships import Rule, load, membership_helpers, nearest
 from imgpipe.ops.polynomial import Field, PolynomialFit
@@ -19,11 +20,12 @@ _OUTLIER_WIDTH = 0.25  # of the least gap between centres
 
 
 def refine(
-    sample: Array, lattice: Lattice, rule: Rule, centres: np.ndarray, gains: np.ndarray | None, robust: bool
+    sample: Array, lattice: Lattice, rule: Rule, centres: np.ndarray, bias: Bias | None, robust: bool
 ) -> tuple[np.ndarray, list[Field]]:
-    """The centres, and if there are gains to start from, one field of mean 1 for each channel."""
-    bias = gains is not None
-    gains = np.ones((len(rule.scales), *lattice.cells)) if gains is None else gains
+    """The centres, and if there is a bias to start from, one field of mean 1 for each channel."""
+    gains, zeros = bias or Bias(np.ones((len(rule.scales), *lattice.cells)), np.zeros(len(rule.scales)))
+    if zeros.any():
+        sample, centres = sample - namespace(sample).asarray(zeros[:, None, None, None]), centres - zeros
     fit = PolynomialFit(lattice.cell_centres(), degree=3, stiffness=_STIFFNESS)
     coefficients: list[np.ndarray] = []
     sampled = np.zeros(lattice.cells, bool)
@@ -40,9 +42,9 @@ def refine(
             gains = np.array([_gains(fit, terms) for terms in coefficients])
     # Past the sampled cells a cubic runs wild, so it is held near the range that they show.
     shown = np.log2(gains[:, sampled])
-    return centres, [
-        fit.field(terms, logs.min() - _MARGIN, logs.max() + _MARGIN)
-        for terms, logs in zip(coefficients, shown, strict=False)
+    return centres + zeros, [
+        fit.field(terms, logs.min() - _MARGIN, logs.max() + _MARGIN, zero)
+        for terms, logs, zero in zip(coefficients, shown, zeros, strict=False)
     ]
 
 
