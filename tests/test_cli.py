@@ -114,6 +114,29 @@ def test_inputs_and_other_scans_results_are_never_overwritten(command):
     assert contents(".") == before
 
 
+@pytest.mark.parametrize("name", ["cases.csv", "volumes.csv", "a/mask.nii.gz", "a/run.json"])
+def test_files_that_imgpipe_did_not_write_are_never_replaced(command, name):
+    Path("out/a").mkdir(parents=True)
+    Path("out", name).write_text("case,age")
+    assert "did not write" in command(f"{RUN} a.nii.gz", status=2)
+    assert contents("out") == {Path("out", name): b"case,age"}
+
+
+def test_a_run_cut_short_counts_as_failed_and_can_be_repeated(command, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    command(f"{RUN} a.nii.gz")
+    with monkeypatch.context() as patch:
+        patch.setattr("imgpipe.cli.running.draw_overlay", interrupt)
+        with pytest.raises(SystemExit, match="130"):
+            command(f"{RUN} a.nii.gz")
+    command(f"{RUN} b.mgz")
+    assert rows("out/cases.csv")[0]["message"] == "The run was cut short."
+    command(f"{RUN} a.nii.gz")
+    assert [row["status"] for row in rows("out/cases.csv")] == ["ok", "ok"]
+
+
 def test_both_files_of_a_pair_are_one_case(command):
     imgpipe.write(imgpipe.read("a.nii.gz"), "pair.img")
     command(f"{RUN} pair.hdr pair.img")

@@ -60,8 +60,9 @@ def test_a_given_input_replaces_its_default():
         CLEAN.encode("utf-16"),
         f"---\n{CLEAN}...\n",
         CLEAN.rstrip(),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_other_ways_to_type_or_save_it(load, text):
     assert load(text) == load(CLEAN)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -112,6 +113,8 @@ def devices() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 if all is done, 1 if a case failed, and 2 for a wrong call or pipeline."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     atexit.register(gc.freeze)  # collecting garbage on the way out takes a tenth of a second
     try:
         return app(arguments, exit_on_error=False) or 0

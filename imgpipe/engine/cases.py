@@ -14,9 +14,10 @@ import numpy as np
 from imgpipe import __version__, io
 from imgpipe.compute.devices import choose_device
 from imgpipe.engine.evaluate import Trace, evaluate, on_host
-from imgpipe.engine.folder import PICTURE_FILE, Case, OutputFolder, table_rows, write_csv
+from imgpipe.engine.folder import PICTURE_FILE, Case, OutputFolder
 from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.engine.record import Record
+from imgpipe.engine.tables import table_rows, write_csv
 from imgpipe.errors import ImgpipeError
 from imgpipe.files import atomic_write
 from imgpipe.values import Image, Table, Value
@@ -66,7 +67,7 @@ def _run_case(job: Job, case: Case) -> Record:
     on_step("writing")
     writing = time.perf_counter()
     with _failing(record):
-        folder = job.folder.begin(case, failed=record.status == "failed")
+        folder = job.folder.begin(record)
         with _failing(record):
             _write_outputs(job.folder, folder, outputs, record)
         if inputs:
@@ -84,6 +85,7 @@ def _run_case(job: Job, case: Case) -> Record:
 
 
 def _write_outputs(layout: OutputFolder, folder: Path, outputs: Mapping[str, Value], record: Record) -> None:
+    record.files += map(layout.file_name, outputs)  # all of them: if one fails, older ones remain
     for name, value in outputs.items():
         path = folder / layout.file_name(name)
         if isinstance(value, Table):
@@ -91,7 +93,6 @@ def _write_outputs(layout: OutputFolder, folder: Path, outputs: Mapping[str, Val
             write_csv(path, table_rows(record, name))
         else:
             io.write(value, path)
-        record.files.append(path.name)
 
 
 @contextmanager

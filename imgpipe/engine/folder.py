@@ -1,22 +1,21 @@
 """The output folder: where each result goes, and what it must never replace."""
 
-import csv
 import filecmp
-import io
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from imgpipe.engine.record import RECORD_FILE, Record
+from imgpipe.engine.tables import table_rows, write_csv
 from imgpipe.errors import UsageError
-from imgpipe.files import write_text
 from imgpipe.io import files_of
 from imgpipe.pipeline import Plan
 
 PICTURE_FILE = "overlay.jpg"
 REPORT_FILE = "report.html"
 _CASES_FILE = "cases.csv"
+_STATUS_COLUMNS = ("case", "status", "message", "seconds")
 _PREVIOUS = "previous"
 
 
@@ -37,56 +36,53 @@ class OutputFolder:
         return f"{output}.csv" if output in self._tables else f"{output}.nii.gz"
 
     def prepare(self, cases: Sequence[Case]) -> None:
-        """Create the folder, unless a run would overwrite an input or another scan's results."""
+        """Create the folder, unless a run would replace an input, a foreign file or other results."""
         shared = [_CASES_FILE, REPORT_FILE, *map(self.file_name, self._tables)]
-        own = [RECORD_FILE, PICTURE_FILE, *map(self.file_name, self.plan.outputs)]
-        inputs = {
-            _identity(file): file
-            for case in cases
-            for path in case.inputs.values()
-            for file in files_of(path)
-        }
-        named: dict[str, Case] = {}
+        _check_names(cases, reserved=shared)
+        if not _is_list_of_cases(self.path / _CASES_FILE):
+            _refuse_if_present(self.path / name for name in shared)
+        paths = {path for case in cases for path in case.inputs.values()}
+        inputs = {_identity(file) for path in paths for file in files_of(path)}
         for case in cases:
-            source = next(iter(case.inputs.values()))
-            if not case.name.strip(". ") or case.name.casefold() in shared:
-                raise UsageError(f"{source}: '{case.name}' cannot name a case's folder. Rename the file.")
-            if (twin := named.setdefault(case.name.casefold(), case)) is not case:
-                raise UsageError(
-                    f"{next(iter(twin.inputs.values()))} and {source} would both be the case '{case.name}'. "
-                    "Rename one, or run them into different folders."
-                )
-            folder = self.path / case.name
-            earlier = Record.load(folder)
-            touched = [*own, *(earlier.files if earlier else ())]
-            for target in (place / name for place in (folder, folder / _PREVIOUS) for name in touched):
-                if target.exists() and _identity(target) in inputs:
-                    raise UsageError(
-                        f"The input {target} would be overwritten. Choose another output folder."
-                    )
-            if earlier and earlier.status != "failed" and (other := _other_scan(earlier, case)):
-                raise UsageError(f"{folder} holds the results of {other}. Choose another output folder.")
+            self._check_case(case, inputs)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"Cannot create the output folder {self.path}: {error.strerror}.") from None
 
-    def begin(self, case: Case, failed: bool) -> Path:
+    def _check_case(self, case: Case, inputs: set[object]) -> None:
+        folder = self.path / case.name
+        earlier = Record.load(folder)
+        planned = {RECORD_FILE, *self._case_files()}
+        written = {RECORD_FILE, *earlier.files} if earlier else set()
+        for target in (place / name for place in (folder, folder / _PREVIOUS) for name in planned | written):
+            if target.exists() and _identity(target) in inputs:
+                raise UsageError(f"The input {target} would be overwritten. Choose another output folder.")
+        _refuse_if_present(folder / name for name in sorted(planned - written))
+        if earlier and earlier.status != "failed" and (other := _other_scan(earlier, case)):
+            raise UsageError(f"{folder} holds the results of {other}. Choose another output folder.")
+
+    def _case_files(self) -> list[str]:
+        return [*map(self.file_name, self.plan.outputs), PICTURE_FILE]
+
+    def begin(self, record: Record) -> Path:
         """Clear the way for a case's new files.
 
         Earlier results that they will not replace move to `previous/`, so none is lost or taken for current.
         """
-        folder = self.path / case.name
+        folder = self.path / record.case
         folder.mkdir(exist_ok=True)
-        if earlier := Record.load(folder):
-            replaced = {PICTURE_FILE, *(() if failed else map(self.file_name, self.plan.outputs))}
-            stale = [name for name in earlier.files if name not in replaced and (folder / name).exists()]
-            if stale:
-                (folder / _PREVIOUS).mkdir(exist_ok=True)
-                for name in (*stale, RECORD_FILE):
-                    (folder / name).replace(folder / _PREVIOUS / name)
-            for name in RECORD_FILE, PICTURE_FILE:  # a run cut short must not look finished
-                (folder / name).unlink(missing_ok=True)
+        planned = [PICTURE_FILE] if record.status == "failed" else self._case_files()
+        earlier = Record.load(folder)
+        present = [name for name in earlier.files if (folder / name).exists()] if earlier else []
+        if stale := [name for name in present if name not in planned]:
+            (folder / _PREVIOUS).mkdir(exist_ok=True)
+            for name in stale:
+                (folder / name).replace(folder / _PREVIOUS / name)
+            shutil.copy(folder / RECORD_FILE, folder / _PREVIOUS)
+        # Until the real record replaces it, this claims the files, but not that they are finished.
+        replace(record, status="failed", message="The run was cut short.", files=planned).save(folder)
+        (folder / PICTURE_FILE).unlink(missing_ok=True)
         return folder
 
     def summarise(self, fresh: Sequence[Record]) -> tuple[list[Record], list[Record]]:
@@ -104,9 +100,7 @@ class OutputFolder:
                 else:
                     others.append(earlier)
         cohort = [records[name] for name in sorted(records)]
-        statuses = [
-            {"case": r.case, "status": r.status, "message": r.message, "seconds": r.seconds} for r in cohort
-        ]
+        statuses = [{column: getattr(record, column) for column in _STATUS_COLUMNS} for record in cohort]
         write_csv(self.path / _CASES_FILE, statuses)
         for name in self._tables:
             write_csv(
@@ -116,28 +110,33 @@ class OutputFolder:
         return cohort, others
 
 
-def table_rows(record: Record, name: str) -> list[dict[str, Any]]:
-    table = record.tables.get(name)
-    return (
-        [{"case": record.case, **dict(zip(table.columns, row, strict=True))} for row in table.rows()]
-        if table
-        else []
-    )
+def _check_names(cases: Sequence[Case], reserved: Sequence[str]) -> None:
+    sources: dict[str, Path] = {}
+    for case in cases:
+        source, key = next(iter(case.inputs.values())), case.name.casefold()
+        if not case.name.strip(". ") or key in reserved:
+            raise UsageError(f"{source}: '{case.name}' cannot name a case's folder. Rename the file.")
+        if key in sources:
+            raise UsageError(
+                f"{sources[key]} and {source} would both be the case '{case.name}'. "
+                "Rename one, or run them into different folders."
+            )
+        sources[key] = source
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    rows = [{column: _as_text(cell) for column, cell in row.items()} for row in rows]
-    text = io.StringIO()
-    columns = dict.fromkeys(["case", *(column for row in rows for column in row)])
-    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    write_text(path, text.getvalue())
+def _is_list_of_cases(path: Path) -> bool:
+    """Whether imgpipe wrote it, and so the tables and the report beside it."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        heading = stream.readline(100)
+    return all(column.encode() in heading for column in _STATUS_COLUMNS)
 
 
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+def _refuse_if_present(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.exists():
+            raise UsageError(f"imgpipe did not write {path}, and will not replace it. Choose another folder.")
 
 
 def _identity(path: Path) -> object:

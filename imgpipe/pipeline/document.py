@@ -88,6 +88,7 @@ def read_document(path: Path) -> Node:
 
 @lru_cache(32)  # parsing takes a tenth as long as a whole run on a GPU
 def _parse_file(source: bytes, origin: str) -> Node:
+    source = source.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # as copied from a web page
     return _Parser(source, origin, numbered=True).document()
 
 

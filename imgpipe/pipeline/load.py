@@ -175,7 +175,8 @@ class _Loader:
         kind_node = node.require("kind", what, "mask") if entries else node
         kind = next((kind for kind in KINDS if kind == kind_node.value), None)
         if kind is None:
-            kind_node.fail(f"{what} needs a kind. {suggest(kind_node.value, KINDS)}")
+            typed = kind_node.text(f"The kind of '{name}'")
+            kind_node.fail(f"'{typed}' is not a kind of input. {suggest(typed, KINDS)}")
         default = self._link(entries["default"], Port(kind)) if "default" in entries else None
         self.inputs[name] = Input(kind, default)
         self.offered[name] = Link(name, "", kind)
