@@ -30,6 +30,13 @@ def test_arrays_stay_on_the_device_and_are_freed_after_their_last_use(device):
     assert seen == [(device, 0), *[(device, 1)] * 3]
 
 
+def test_transfers_keep_the_memory_order(put):
+    array = np.arange(120, dtype=np.int16).reshape(2, 3, 4, 5).transpose(0, 3, 1, 2)
+    back = devices.to_host(put(array))
+    np.testing.assert_array_equal(back, array, strict=True)
+    assert back.strides == array.strides
+
+
 def test_a_mask_in_another_axis_order_is_reoriented(device):
     scan, mask, truth = phantom()
     mask.data[:9] = truth[:9] = 0  # so that a wrong flip shows

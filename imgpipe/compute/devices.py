@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -36,7 +37,9 @@ def namespace(array: Any) -> ModuleType:
 
 
 def to_host(array: Any) -> np.ndarray:
-    return array.get(order="A") if is_cuda_array(array) else np.asarray(array)
+    return (
+        _in_memory_order(array, lambda ordered: ordered.get()) if is_cuda_array(array) else np.asarray(array)
+    )
 
 
 def to_device(array: Any, device: Device) -> Array:
@@ -45,7 +48,20 @@ def to_device(array: Any, device: Device) -> Array:
         return to_host(array)
     import cupy
 
-    return cupy.asarray(array)
+    return array if is_cuda_array(array) else _in_memory_order(np.asarray(array), cupy.asarray)
+
+
+def memory_order(array: Array) -> list[int]:
+    """The axes, from the slowest in memory to the fastest."""
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+def _in_memory_order(array: Array, copy: Callable[[Any], Array]) -> Array:
+    """CuPy's transfers keep only C and Fortran order, and memberships are in neither."""
+    if array.flags.c_contiguous:
+        return copy(array)
+    order = memory_order(array)
+    return copy(array.transpose(order)).transpose([order.index(axis) for axis in range(array.ndim)])
 
 
 def batch_size(array: Array) -> int:

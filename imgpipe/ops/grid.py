@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from imgpipe.compute import Array, device_of, helper, kernel, namespace, to_device, to_host
+from imgpipe.compute.devices import memory_order
 from imgpipe.compute.language import Constants, Flags, Sums, f32
 from imgpipe.errors import DataError
 
@@ -25,7 +26,7 @@ class Layout:
             raise DataError(f"The image has shape {image.shape}, but needs one to three axes, none empty.")
         self.shape = image.shape
         self.device = device_of(image)
-        self._order = sorted(range(image.ndim), key=lambda axis: -abs(image.strides[axis]))
+        self._order = memory_order(image)
 
     def volume(self, array: Any, name: str, dtype: Any = None) -> Array:
         """An array of the image's shape, as kernels take it."""

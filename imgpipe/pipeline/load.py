@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from os import PathLike
 from pathlib import Path
@@ -23,6 +24,7 @@ _SECTIONS = ("version", "name", "description", "inputs", "steps", "outputs", "tu
 _SUFFIXES = (".yaml", ".yml")
 
 
+@cache
 def built_in_pipelines() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("pipelines").glob("*.yaml"))}
 

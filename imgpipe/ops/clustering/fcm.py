@@ -24,6 +24,8 @@ AnyChunks = TypeVar("AnyChunks", bound=Chunks)
 MAX_CLASSES = 255  # labels are uint8
 _MAX_SUMS = 765  # classes × (channels + 1), which must fit a CUDA block's shared memory
 _MAX_PASSES = 1000
+_SAMPLES = 55_000
+_SAMPLES_FOR_NOISE = 12_000
 
 
 class Clusters(NamedTuple):
@@ -123,14 +125,15 @@ def cluster_chunks(source: AnyChunks, settings: Settings) -> tuple[AnyChunks, np
     """From (channels,) or (channels, mask) to (labels, memberships), the centres, and (corrected,)."""
     values = source.apply(usable_values)
     voxels, box = survey(source, values)
-    lattice = Lattice(box, voxels)
     faces = neighbour_steps(source.shape, 1)
     if settings.spatial and faces:
         weights = spatial.step_weights(faces, settings.spacing, settings.spatial)
-        noise = spatial.estimate_noise(to_host(lattice.sample(values, faces)), weights)
+        sample = Lattice(box, voxels, _SAMPLES_FOR_NOISE).sample(values, faces)
+        noise = spatial.estimate_noise(to_host(sample), weights)
         how = box, noise, settings.spacing, settings.spatial
         values = values.apply(lambda chunk: (spatial.smooth(chunk, *how),), halo=spatial.HALO)
 
+    lattice = Lattice(box, voxels, _SAMPLES)
     sample = lattice.sample(values, faces if settings.robust else ())
     points, bias = to_host(sample[0]), None
     if settings.bias:

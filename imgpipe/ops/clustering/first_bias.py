@@ -10,7 +10,8 @@ import numpy as np
 from imgpipe.ops.clustering.lattice import Lattice, spread
 from imgpipe.ops.polynomial import PolynomialFit
 
-_ROUNDS = 6
+_MOST_ROUNDS = 8
+_SETTLED = 0.06  # in log2
 _EDGE = 0.08  # in log2: differences beyond this are mostly between classes
 _FEWEST_POINTS_TO_HALVE = 32
 
@@ -48,11 +49,13 @@ def _fit_slopes(fit: PolynomialFit, logs: np.ndarray, usable: np.ndarray) -> np.
     paired = [np.delete(usable, 0, axis) & np.delete(usable, -1, axis) for axis in range(3)]
     slopes = [np.diff(logs, axis=axis) for axis in range(3)]
     residuals = logs
-    for _ in range(_ROUNDS):
+    for _ in range(_MOST_ROUNDS):
         weights = [
             pairs / (1 + (np.diff(residuals, axis=axis) / _EDGE) ** 2) ** 2
             for axis, pairs in enumerate(paired)
         ]
         terms = fit.solve_differences(weights, list(map(np.multiply, weights, slopes)))
-        residuals = logs - fit.on_grid(terms)
+        residuals, before = logs - fit.on_grid(terms), residuals
+        if np.abs(residuals - before).max(where=usable, initial=0) < _SETTLED:
+            break
     return terms

@@ -10,7 +10,6 @@ from imgpipe.compute.language import Constants, Floats, Ints, float_from
 from imgpipe.ops.chunks import Box, Chunk, Chunks
 from imgpipe.ops.grid import Step
 
-_WANTED_SAMPLES = 55_000
 _MOST_POINTS = 2_000_000
 _CELLS_PER_AXIS = 16
 
@@ -18,9 +17,9 @@ _CELLS_PER_AXIS = 16
 class Lattice:
     """Points that span a box and fall into cells, symmetrically: a flipped image gives the same sample."""
 
-    def __init__(self, box: Box, usable_voxels: int) -> None:
+    def __init__(self, box: Box, usable_voxels: int, wanted: int) -> None:
         lengths = [part.stop - part.start for part in box]
-        thinning = max(usable_voxels / _WANTED_SAMPLES, math.prod(lengths) / _MOST_POINTS, 1)
+        thinning = max(usable_voxels / wanted, math.prod(lengths) / _MOST_POINTS, 1)
         stride = thinning ** (1 / max(1, sum(length > 1 for length in lengths)))
         self.cells = tuple(min(_CELLS_PER_AXIS, length) for length in lengths)
         self.per_cell = tuple(

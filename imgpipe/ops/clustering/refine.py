@@ -11,10 +11,11 @@ from imgpipe.ops.clustering.lattice import Lattice
 from imgpipe.ops.clustering.memberships import Rule, load, membership_helpers, nearest
 from imgpipe.ops.polynomial import Field, PolynomialFit
 
-_SETTLING_ROUNDS = 2  # of plain FCM, which move only the centres
-_ROUNDS = 13
+_PLAIN_ROUNDS = 2  # which move only the centres
+_MOST_ROUNDS = 24
+_SETTLED = 0.005  # a change in gain, or in a centre as a share of the standard deviation
 _STIFFNESS = 0.002
-_GAIN_LIMITS = (1 / 8, 8)
+_WIDEST = 3  # gain, in log2
 _MARGIN = 0.07  # in log2
 _OUTLIER_WIDTH = 0.25  # of the least gap between centres
 
@@ -29,17 +30,25 @@ def refine(
     fit = PolynomialFit(lattice.cell_centres(), degree=3, stiffness=_STIFFNESS)
     coefficients: list[np.ndarray] = []
     sampled = np.zeros(lattice.cells, bool)
-    for done in range(_SETTLING_ROUNDS + _ROUNDS):
-        settled = done >= _SETTLING_ROUNDS
-        sums = _cell_sums(sample, lattice, rule, centres, gains, robust and settled)
+    for done in range(_MOST_ROUNDS):
+        started = done >= _PLAIN_ROUNDS
+        sums = _cell_sums(sample, lattice, rule, centres, gains, robust and started)
         weights, totals = sums[:, 0], sums[:, 1:]
         sampled |= weights.any(axis=0)
         norms = np.einsum("kzyx,czyx->kc", weights, gains * gains)
         means = np.einsum("kczyx,czyx->kc", totals, gains) / np.maximum(norms, 1e-30)
+        movement = np.abs(np.where(norms > 0, means - centres, 0) * rule.scales).max()
         centres = np.where(norms > 0, means, centres)
-        if bias and settled:
-            coefficients = [_fit_gain(fit, weights, totals[:, c], centres[:, c]) for c in range(len(gains))]
-            gains = np.array([_gains(fit, terms) for terms in coefficients])
+        if bias and started:
+            fitted = [_fit_gain(fit, weights, totals[:, c], centres[:, c]) for c in range(len(gains))]
+            coefficients, before, gains = (
+                [terms for terms, _ in fitted],
+                gains,
+                np.array([g for _, g in fitted]),
+            )
+            movement = max(movement, np.abs(gains - before).max(where=sampled, initial=0))
+        if started and movement < _SETTLED:
+            break
     # Past the sampled cells a cubic runs wild, so it is held near the range that they show.
     shown = np.log2(gains[:, sampled])
     return centres + zeros, [
@@ -48,19 +57,17 @@ def refine(
     ]
 
 
-def _fit_gain(fit: PolynomialFit, weights: np.ndarray, totals: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The coefficients of the gain's log2 that best takes the centres to the values."""
+def _fit_gain(
+    fit: PolynomialFit, weights: np.ndarray, totals: np.ndarray, centres: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients of the log2 gain that best takes the centres to the values, and each cell's gain."""
     evidence = np.einsum("k,kzyx->zyx", centres * centres, weights)
-    if not evidence.any():  # a channel of zeros
-        return fit.solve(evidence, evidence)
-    gains = np.einsum("k,kzyx->zyx", centres, totals) / np.where(evidence > 0, evidence, 1)
-    terms = fit.solve(evidence, evidence * np.log2(gains.clip(*_GAIN_LIMITS)))
-    terms[0, 0, 0] -= np.log2(np.average(_gains(fit, terms), weights=evidence))
-    return terms
-
-
-def _gains(fit: PolynomialFit, terms: np.ndarray) -> np.ndarray:
-    return np.exp2(fit.on_grid(terms).clip(*np.log2(_GAIN_LIMITS)))
+    seen = np.einsum("k,kzyx->zyx", centres, totals) / np.where(evidence > 0, evidence, 1)
+    terms = fit.solve(evidence, evidence * np.log2(seen.clip(2.0**-_WIDEST, 2.0**_WIDEST)))
+    gains = np.exp2(fit.on_grid(terms).clip(-_WIDEST, _WIDEST))
+    mean = (gains * evidence).sum() / total if (total := evidence.sum()) else 1  # none in a channel of zeros
+    terms[0, 0, 0] -= np.log2(mean)
+    return terms, gains / mean
 
 
 def _cell_sums(
@@ -69,7 +76,8 @@ def _cell_sums(
     """For each class and cell, the samples' weight, then each channel's weighted sum."""
     xp = namespace(sample)
     gaps = (((centres[:, None] - centres) * rule.scales) ** 2).sum(2)
-    tolerance = max(float(gaps[np.triu_indices(rule.classes, 1)].min()) * _OUTLIER_WIDTH**2, 1e-20)
+    np.fill_diagonal(gaps, np.inf)
+    tolerance = max(float(gaps.min()) * _OUTLIER_WIDTH**2, 1e-20)
     sums = xp.empty((rule.classes, 1 + len(gains), *lattice.cells), np.float32)
     layout = lattice.cells, lattice.per_cell, len(sample), sample
     model = xp.asarray(gains.astype(np.float32)), *rule.arguments(centres, sample), tolerance
