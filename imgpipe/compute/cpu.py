@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -69,6 +70,10 @@ def _host() -> tuple[str, str, str]:
 def _pool() -> ThreadPoolExecutor:
     # Numba's own thread pool can abort the process when two Dask threads enter it together.
     return ThreadPoolExecutor(thread_count(), thread_name_prefix="imgpipe-kernel")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked process inherits no threads
 
 
 def _load(variant: Variant) -> Any:

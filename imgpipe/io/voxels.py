@@ -91,7 +91,9 @@ def _read_bytes(path: Path, offset: int, size: int) -> np.ndarray:
 def in_file_order(image: Image, types: Iterable[type]) -> np.ndarray:
     """The data with any leading axis fourth, in its own dtype or the first that holds it exactly."""
     data, dtypes = image.data, list(map(np.dtype, types))
-    if data.dtype not in dtypes:
+    if data.dtype == bool:
+        data = data.view(np.uint8)
+    elif data.dtype not in dtypes:
         exact = (dtype for dtype in dtypes if dtype.kind == "f" or data.dtype.kind != "f")
         with np.errstate(over="ignore", invalid="ignore"):
             dtype = next((d for d in exact if np.array_equal(data.astype(d), data, equal_nan=True)), None)
