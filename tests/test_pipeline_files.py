@@ -68,6 +68,13 @@ def test_other_ways_to_type_or_save_it(load, text):
     assert load(text) == load(CLEAN)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_no_break_spaces_are_found_in_the_text_and_not_in_its_bytes(load, encoding):
+    # In UTF-16, the first two syllables hold the bytes that UTF-8 gives a no-break space.
+    text = CLEAN.replace("use: volumes", "use:\N{NO-BREAK SPACE}volumes, note: 스토리")
+    assert load(text.encode(encoding))["steps"]["sizes"]["note"] == "스토리"
+
+
 def test_a_scalar_is_read_by_its_parameter_s_type(load):
     plan = load(CLEAN.replace("use: volumes", "use: volumes, column: no, note: 1e-3"))
     assert plan["steps"]["sizes"].items() >= {"column": "no", "note": "1e-3"}.items()

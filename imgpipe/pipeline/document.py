@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.reader import Reader, ReaderError
 
 from imgpipe.errors import PipelineError, suggest
 
@@ -88,7 +88,6 @@ def read_document(path: Path) -> Node:
 
 @lru_cache(32)  # parsing takes a tenth as long as a whole run on a GPU
 def _parse_file(source: bytes, origin: str) -> Node:
-    source = source.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # as copied from a web page
     return _Parser(source, origin, numbered=True).document()
 
 
@@ -97,10 +96,16 @@ def parse_value(text: str, where: str) -> Node:
     return _Parser(text, where, numbered=False).document()
 
 
+def _events_of(source: bytes | str) -> Iterator[Any]:
+    text = Reader(source).prefix(len(source)).removesuffix("\0")  # the reader marks the end with a NUL
+    # Text copied from a web page has no-break spaces.
+    yield from YAML(typ="safe", pure=True).parse(text.replace("\N{NO-BREAK SPACE}", " "))
+
+
 class _Parser:
     def __init__(self, source: bytes | str, origin: str, numbered: bool) -> None:
         self._origin, self._numbered = origin, numbered
-        self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(source)
+        self._events: Iterator[Any] = _events_of(source)
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._count = 0
 
