@@ -1,7 +1,6 @@
 """The output folder: where each result goes, and what it must never replace."""
 
 import filecmp
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,12 +73,11 @@ class OutputFolder:
         folder.mkdir(exist_ok=True)
         planned = [PICTURE_FILE] if record.status == "failed" else self._case_files()
         earlier = Record.load(folder)
-        present = [name for name in earlier.files if (folder / name).exists()] if earlier else []
-        if stale := [name for name in present if name not in planned]:
+        if earlier and (stale := [n for n in earlier.files if n not in planned and (folder / n).exists()]):
             (folder / _PREVIOUS).mkdir(exist_ok=True)
             for name in stale:
                 (folder / name).replace(folder / _PREVIOUS / name)
-            shutil.copy(folder / RECORD_FILE, folder / _PREVIOUS)
+            earlier.save(folder / _PREVIOUS)
         # Until the real record replaces it, this claims the files, but not that they are finished.
         replace(record, status="failed", message="The run was cut short.", files=planned).save(folder)
         (folder / PICTURE_FILE).unlink(missing_ok=True)

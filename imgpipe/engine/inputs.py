@@ -23,11 +23,8 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
         image = io.read(source) if is_path else source
         first = next(iter(images.values()), None)
         try:
-            image = (
-                image
-                if isinstance(image, Image)
-                else Image(image, kind="memberships" if kind == "memberships" else "intensity")
-            )
+            if not isinstance(image, Image):
+                image = Image(image, kind="memberships" if kind == "memberships" else "intensity")
             if volume is not None and first is None:
                 image = image.pick(volume)
             if (

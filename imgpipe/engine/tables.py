@@ -12,11 +12,9 @@ from imgpipe.files import write_text
 
 def table_rows(record: Record, name: str) -> list[dict[str, Any]]:
     table = record.tables.get(name)
-    return (
-        [{"case": record.case, **dict(zip(table.columns, row, strict=True))} for row in table.rows()]
-        if table
-        else []
-    )
+    if table is None:
+        return []
+    return [{"case": record.case, **dict(zip(table.columns, row, strict=True))} for row in table.rows()]
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

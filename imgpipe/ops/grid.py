@@ -92,6 +92,12 @@ def is_inner(z: int, y: int, x: int, inner: Constants, margins: Constants) -> bo
 
 
 @helper
+def inner_index(z: int, y: int, x: int, inner: Constants, margins: Constants) -> int:
+    """Where a position inside the ring lies in the volume without it."""
+    return ((z - margins[0]) * inner[1] + y - margins[1]) * inner[2] + x - 1
+
+
+@helper
 def padded_index(z: int, y: int, x: int, inner: Constants, margins: Constants) -> int:
     return (z * (inner[1] + 2 * margins[1]) + y) * (inner[2] + 2) + x
 
@@ -99,6 +105,11 @@ def padded_index(z: int, y: int, x: int, inner: Constants, margins: Constants) -
 def strides_of(shape: Sequence[int]) -> tuple[int, int, int]:
     """The flat step along each axis of a C-ordered volume."""
     return shape[-2] * shape[-1], shape[-1], 1
+
+
+def every_nth(array: Array, steps: Sequence[int]) -> np.ndarray:
+    """A regular sample on the host, with one step for each axis."""
+    return to_host(array[tuple(slice(None, None, step) for step in steps)].copy())
 
 
 def bounding_box(mask: Array) -> tuple[slice, ...] | None:

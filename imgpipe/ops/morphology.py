@@ -9,7 +9,7 @@ import numpy as np
 
 from imgpipe.compute import Array, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, u8
-from imgpipe.ops.grid import Padded, is_inner, padded_index
+from imgpipe.ops.grid import Padded, inner_index, is_inner, padded_index
 
 MAX_REACH = 15  # squared distances are bytes
 _FAR = u8(254)
@@ -58,11 +58,7 @@ def _seed(
 ) -> None:
     value = _RING
     if is_inner(z, y, x, inner, margins):
-        value = (
-            u8(0)
-            if mask[((z - margins[0]) * inner[1] + y - margins[1]) * inner[2] + x - 1] == u8(to)
-            else _FAR
-        )
+        value = u8(0) if mask[inner_index(z, y, x, inner, margins)] == u8(to) else _FAR
     p = padded_index(z, y, x, inner, margins)
     first[p] = value
     second[p] = value

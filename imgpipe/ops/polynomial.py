@@ -52,6 +52,7 @@ class PolynomialFit:
             float(-(a[0] + a[-1]) / 2 / h) for a, h in zip(positions, half_widths, strict=True)
         )
         self._bases = self._bases_at(positions)
+        self._pairs = list(map(_pairs_of, self._bases))
         terms = np.array([powers for powers in _POWERS if sum(powers) <= degree])
         self._terms = tuple(terms.T)
         self._term_pairs = tuple(along[:, None] * _ORDERS + along for along in self._terms)
@@ -60,14 +61,16 @@ class PolynomialFit:
 
     def solve(self, weights: np.ndarray, weighted_values: np.ndarray) -> np.ndarray:
         """The Legendre coefficients of the fit."""
-        return self._solve(*self._equations(weights, weighted_values, self._bases))
+        return self._solve(*self._equations(weights, weighted_values, self._bases, self._pairs))
 
     def solve_differences(self, weights: Sequence[np.ndarray], weighted: Sequence[np.ndarray]) -> np.ndarray:
         """The same, fitted to the differences between successive points along each axis."""
         equations = []
         for axis in range(3):
-            bases = [np.diff(basis, axis=0) if n == axis else basis for n, basis in enumerate(self._bases)]
-            equations.append(self._equations(weights[axis], weighted[axis], bases))
+            bases, pairs = self._bases.copy(), self._pairs.copy()
+            bases[axis] = np.diff(bases[axis], axis=0)
+            pairs[axis] = _pairs_of(bases[axis])
+            equations.append(self._equations(weights[axis], weighted[axis], bases, pairs))
         return self._solve(*(np.sum(parts, axis=0) for parts in zip(*equations, strict=True)))
 
     def on_grid(self, coefficients: np.ndarray, positions: Sequence[np.ndarray] | None = None) -> np.ndarray:
@@ -86,9 +89,12 @@ class PolynomialFit:
         ]
 
     def _equations(
-        self, weights: np.ndarray, weighted_values: np.ndarray, bases: Sequence[np.ndarray]
+        self,
+        weights: np.ndarray,
+        weighted_values: np.ndarray,
+        bases: Sequence[np.ndarray],
+        pairs: Sequence[np.ndarray],
     ) -> tuple[np.ndarray, np.ndarray]:
-        pairs = [(basis[:, :, None] * basis[:, None]).reshape(-1, _ORDERS**2) for basis in bases]
         return _contract(weights, pairs)[self._term_pairs], _contract(weighted_values, bases)[self._terms]
 
     def _solve(self, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
@@ -96,6 +102,11 @@ class PolynomialFit:
         if gram.any():
             coefficients[self._terms] = np.linalg.solve(gram + gram.max() * self._penalty, moments)
         return coefficients
+
+
+def _pairs_of(basis: np.ndarray) -> np.ndarray:
+    """At each point, the product of every two basis functions."""
+    return (basis[:, :, None] * basis[:, None]).reshape(-1, _ORDERS**2)
 
 
 def _contract(volume: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:

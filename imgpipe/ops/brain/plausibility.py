@@ -4,7 +4,7 @@ import numpy as np
 
 from imgpipe.compute import Array, to_host
 from imgpipe.ops.brain.upright import VOXEL_ML, VOXEL_MM
-from imgpipe.ops.grid import count
+from imgpipe.ops.grid import count, every_nth
 from imgpipe.ops.morphology import dilate
 
 _VOLUME_ML = (750, 2200)
@@ -24,7 +24,7 @@ def mask_problem(brain: Array, bright: Array) -> str | None:
     low, high = _VOLUME_ML
     if not low <= voxels * VOXEL_ML <= high:
         return f"The brain mask holds {voxels * VOXEL_ML:,.0f} mL, but a brain has {low} to {high:,} mL."
-    _, moments = _about_centre(to_host(brain)[::2, ::2, ::2])
+    _, moments = _about_centre(every_nth(brain, [2] * 3))
     fill = voxels / 8 / (4 / 3 * np.pi * np.sqrt(np.linalg.det(5 * moments)))
     if fill < _LEAST_ELLIPSOID_FILL:
         return f"The brain mask is not shaped like a brain: it fills only {fill:.0%} of its ellipsoid."
@@ -48,7 +48,7 @@ def coverage_problem(brain: Array) -> str | None:
 def tissue_problem(labels: Array, voxel_ml: float | None) -> str | None:
     """For labels 1 CSF, 2 GM and 3 WM."""
     steps = [max(1, length // _POINTS_PER_AXIS) for length in labels.shape]
-    sample = to_host(labels[tuple(slice(None, None, step) for step in steps)].copy())
+    sample = every_nth(labels, steps)
     if np.count_nonzero(sample) < _POINTS_PER_AXIS**2:  # a small mask
         steps, sample = [1], to_host(labels)
     tissues = sample[sample > 0]

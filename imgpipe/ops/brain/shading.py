@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from imgpipe.compute import Array, to_host
+from imgpipe.compute import Array
 from imgpipe.errors import ImplausibleError
-from imgpipe.ops.grid import bounding_box
+from imgpipe.ops.grid import bounding_box, every_nth
 from imgpipe.ops.polynomial import PolynomialFit
 
 STRIDE = 3  # working voxels between the points that the host fits to
@@ -18,12 +18,12 @@ _FEWEST_POINTS = 100
 
 
 def thin(volume: Array) -> np.ndarray:
-    return to_host(volume[::STRIDE, ::STRIDE, ::STRIDE].copy())
+    return every_nth(volume, [STRIDE] * 3)
 
 
 def from_true_zero(image: Array) -> Array:
     """Undo an offset, as standardising leaves. Voxels of exactly 0 were blanked afterwards, and stay so."""
-    values = to_host(image[::_SPARSE, ::_SPARSE, ::_SPARSE].copy())
+    values = every_nth(image, [_SPARSE] * 3)
     values = values[np.isfinite(values)].astype(float)
     low, high = np.percentile(values, [0.1, 99]) if values.size else (0, 0)
     if abs(low) <= _NEGLIGIBLE_OFFSET * (high - low):

@@ -41,19 +41,18 @@ def refine(
         centres = np.where(norms > 0, means, centres)
         if bias and started:
             fitted = [_fit_gain(fit, weights, totals[:, c], centres[:, c]) for c in range(len(gains))]
-            coefficients, before, gains = (
-                [terms for terms, _ in fitted],
-                gains,
-                np.array([g for _, g in fitted]),
-            )
+            coefficients = [terms for terms, _ in fitted]
+            before, gains = gains, np.array([gain for _, gain in fitted])
             movement = max(movement, np.abs(gains - before).max(where=sampled, initial=0))
         if started and movement < _SETTLED:
             break
+    if bias is None:
+        return centres, []
     # Past the sampled cells a cubic runs wild, so it is held near the range that they show.
     shown = np.log2(gains[:, sampled])
     return centres + zeros, [
         fit.field(terms, logs.min() - _MARGIN, logs.max() + _MARGIN, zero)
-        for terms, logs, zero in zip(coefficients, shown, zeros, strict=False)
+        for terms, logs, zero in zip(coefficients, shown, zeros, strict=True)
     ]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from imgpipe.compute import Array, Kernel, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, Ints, i32, i64
-from imgpipe.ops.grid import Padded, is_inner, padded_index
+from imgpipe.ops.grid import Padded, inner_index, is_inner, padded_index
 
 
 def wall_of(keys: Array) -> np.integer:
@@ -33,7 +33,7 @@ def _encoder(infinity_bits: int, wall: int) -> Kernel:
         key = i64(wall)
         label = i32(0)
         if is_inner(z, y, x, inner, margins):
-            source = ((z - margins[0]) * inner[1] + y - margins[1]) * inner[2] + x - 1
+            source = inner_index(z, y, x, inner, margins)
             value = i64(image[source])
             usable = mask[source] != 0
             if infinity_bits:  # floats are sign and magnitude

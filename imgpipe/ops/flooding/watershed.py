@@ -145,12 +145,13 @@ class _Flood:
 
     def _seed_halo(self, seams: _Seams) -> tuple[Array, Array]:
         xp = namespace(self.level)
+        no_seeds = xp.empty(0, np.int32), xp.empty(0, np.int64)
         if self.chunk.core == self.chunk.box:
-            return xp.empty(0, np.int32), xp.empty(0, np.int64)
+            return no_seeds
         local, index = self._shell(self.chunk.local(self.chunk.box), self.chunk.local(self.chunk.core))
         if seams is _NO_SEAMS:
             self.level[local], self.markers[local] = wall_of(self.level), 0
-            return local[:0], xp.empty(0, np.int64)
+            return no_seeds
         found = np.searchsorted(seams.voxel, index)
         self.level[local], self.markers[local] = (
             xp.asarray(seams.level[found]),
