@@ -22,6 +22,7 @@ lint: .venv/.dev-$(TEST_EXTRAS)
 benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.formats
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,17 +1,20 @@
 """Score imgpipe against truth: `python -m benchmarks.accuracy [--device cuda] [--peers PYTHON]`."""
 
 import argparse
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 from skimage.segmentation import watershed
 
 import imgpipe
-from benchmarks import data, peers
+from benchmarks import data, nuclei_peers, peers
 from imgpipe import Image
 from imgpipe.compute import Device, to_device, to_host
+from imgpipe.stages import find_stage
 
 Segmenter = Callable[[Image, np.ndarray], np.ndarray]
 
@@ -72,11 +75,93 @@ def watersheds(device: Device) -> None:
         )
 
 
+def nuclei(device: Device) -> None:
+    def segment(image: np.ndarray, on: Device = device) -> np.ndarray:
+        return imgpipe.run("nuclei", image=image, device=on)["labels"].data
+
+    def textbook(image: np.ndarray) -> np.ndarray:
+        return nuclei_peers.textbook(image, find_stage("object_size")(Image(image))["radius"][0])[0]
+
+    images, rng = data.nuclei_images(), np.random.default_rng(0)
+    noisy = [
+        (i + rng.normal(0, (np.median(i[t > 0]) - np.median(i[t == 0])) / 3, i.shape), t) for i, t in images
+    ]
+    sets = {
+        "20 images": images,
+        "at half the magnification": [data.magnified(*pair, 0.5) for pair in images],
+        "at three times": [data.magnified(*pair, 3) for pair in images],
+        "with noise": noisy,
+        "the demo's sample": [data.nuclei_sample()],
+        "the 3D volume": [data.nuclei_volume()],
+    }
+    for name, pairs in sets.items():
+        scores = [
+            np.mean([data.object_f1(find(image), truth) for image, truth in pairs])
+            for find in (segment, textbook)
+        ]
+        show(f"Nuclei: F1, then the textbook's, {name}", scores)
+    if device == "cuda":
+        every = [image for pairs in sets.values() for image, _ in pairs]
+        show(
+            "Nuclei: images labelled as on the CPU",
+            [np.mean([np.array_equal(segment(i), segment(i, "cpu")) for i in every])],
+        )
+
+
+def lesions(device: Device) -> None:
+    def outline(scan: Image) -> np.ndarray | None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return imgpipe.run("lesion", image=scan, device=device)["lesion"].data
+        except imgpipe.ImgpipeError:
+            return None
+
+    (t1, truth), (t2, _) = data.brainweb(), data.brainweb("t2")
+    brain = ndimage.binary_fill_holes(truth)
+    scans = {name: (*data.head(name), 2.0) for name in data.HEADS}
+    scans["FLAIR stand-in"] = data.flair(t1, t2), brain, 1.5
+    scans |= {f"BrainWeb T2 at {contrast}": (t2, brain, contrast) for contrast in (1.6, 2.1, 2.8)}
+    for name, (scan, inside, contrast) in scans.items():
+        planted = (data.with_lesion(scan, inside, contrast, seed) for seed in range(100, 110))
+        scores = [
+            data.dice(found, lesion) for image, lesion in planted if (found := outline(image)) is not None
+        ]
+        healthy = "none" if outline(scan) is None else "one"
+        show(
+            f"Lesion: {name}, {len(scores)} of 10, healthy: {healthy}; mean, least",
+            [np.mean(scores), min(scores)],
+        )
+
+
+def with_a_t2(device: Device) -> None:
+    (t1, truth), (t2, _) = data.brainweb(), data.brainweb("t2")
+    moves = {
+        "in place": [(0, 0, 0)] * 2,
+        "moved": [(5, -4, 7), (6, -4, 3)],
+        "moved far": [(12, -10, 15), (15, -12, 8)],
+    }
+    for name, move in moves.items():
+        run = partial(imgpipe.run, "brain-tissue-t1-t2", mask=truth > 0, device=device)
+        pairs = (
+            (data.degraded(t1, seed), data.degraded(data.moved(t2, *move), 10 + seed)) for seed in range(3)
+        )
+        scores = [
+            data.tissue_dice(run(image=first, t2=second)["tissue"].data, truth) for first, second in pairs
+        ]
+        show(f"T1 and T2 {name}: with noise and bias, mean of 3", np.mean(scores, axis=0))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peers", help="a Python that has the packages in peers.txt")
+    parts = {part.__name__: part for part in (masks, watersheds, nuclei, lesions, with_a_t2)}
+    parser.add_argument("--only", nargs="+", choices=["tissues", *parts], default=["tissues", *parts])
     options = parser.parse_args()
+    for name in filter(parts.get, options.only):
+        parts[name](options.device)
+    if "tissues" not in options.only:
+        return
     run = partial(imgpipe.run, "brain-tissue", device=options.device)
     tissues("imgpipe", lambda scan, mask: run(image=scan, mask=mask)["tissue"].data)
     if options.peers:
@@ -85,8 +170,6 @@ def main() -> None:
             "N4 + Atropos",
             lambda scan, mask: ants(image=scan.data, mask=mask, spacing=scan.spacing)["labels"],
         )
-    masks(options.device)
-    watersheds(options.device)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """The scans and synthetic inputs that figures are measured on, and how they are scored."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 import imgpipe
 from imgpipe import Image
@@ -106,3 +108,84 @@ def ibsr_dice(labels: np.ndarray, truth: np.ndarray) -> list[float]:
 def mask_shares(mask: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     """The share of GM and WM that a mask keeps, and the share of the mask that is not brain."""
     return float(mask[truth >= 2].mean()), float((truth[mask] == 0).mean())
+
+
+def moved(scan: Image, degrees: tuple[float, ...], shift_mm: tuple[float, ...]) -> Image:
+    """As if the head had turned and shifted between scans: other voxels under the same header."""
+    turn = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
+    centre = (np.array(scan.shape) - 1) / 2
+    offset = centre - turn @ centre + np.divide(shift_mm, scan.spacing)
+    return scan.with_data(ndimage.affine_transform(scan.data, turn, offset, output=np.float32, order=1))
+
+
+def flair(t1: Image, t2: Image) -> Image:
+    """A stand-in from BrainWeb: dark fluid, GM a little brighter than WM, and bright fat."""
+    return t1.with_data(
+        t2.data * np.interp(t1.data, (45, 105, 135, 200), (0.1, 1.15, 1.2, 2.2)).astype(np.float32)
+    )
+
+
+def with_lesion(scan: Image, brain: np.ndarray, contrast: float, seed: int) -> tuple[Image, np.ndarray]:
+    """A lobed lesion with a soft edge and a mottled inside, at `contrast` times the median around it."""
+    rng, spacing = np.random.default_rng(seed), np.array(scan.spacing)
+    radius = rng.uniform(8, 20)
+    deep = np.argwhere(ndimage.distance_transform_edt(brain[::2, ::2, ::2], 2 * spacing) > 0.8 * radius)
+    centre, stretch = 2 * deep[rng.integers(len(deep))], rng.uniform(0.75, 1.3, 3)
+    box = tuple(
+        slice(max(c - r, 0), c + r) for c, r in zip(centre, (2.5 * radius / spacing).astype(int), strict=True)
+    )
+    values, lesion = scan.data.astype(np.float32), np.zeros(scan.shape, bool)
+
+    def blobs(width_mm: float) -> np.ndarray:
+        field = ndimage.gaussian_filter(
+            rng.standard_normal(values[box].shape), width_mm / spacing, mode="wrap"
+        )
+        return field / field.std()
+
+    offsets = (
+        (np.arange(n) + b.start - c) * s
+        for n, b, c, s in zip(values[box].shape, box, centre, spacing / stretch, strict=True)
+    )
+    reach = np.sqrt(sum(along**2 for along in np.ix_(*offsets))) / radius
+    parts, _ = ndimage.label((reach + 0.25 * blobs(radius / 4) < 1) & brain[box])
+    lesion[box] = parts == np.bincount(parts[parts > 0]).argmax()
+    level = contrast * np.median(values[box][brain[box]])
+    inside = level * (1 + 0.05 * blobs(3) + 0.04 * rng.standard_normal(values[box].shape))
+    values[box] += ndimage.gaussian_filter(lesion[box].astype(float), 0.6 / spacing) * (inside - values[box])
+    return scan.with_data(values), lesion
+
+
+def nuclei_images() -> list[tuple[np.ndarray, np.ndarray]]:
+    paths = sorted(data_path("nuclei/images").glob("*.png"))
+    return [
+        (imgpipe.read(path).data, imgpipe.read(path.parent.with_name("masks") / path.name).data)
+        for path in paths
+    ]
+
+
+def nuclei_sample() -> tuple[np.ndarray, np.ndarray]:
+    image, truth = (imgpipe.read(shipped("data") / f"{name}.tif").data for name in ("nuclei", "nuclei-truth"))
+    return image, truth
+
+
+def nuclei_volume() -> tuple[np.ndarray, np.ndarray]:
+    image, truth = (imgpipe.read(data_path(f"nuclei/3d/{name}.tif")).data for name in ("image", "mask"))
+    return image, truth
+
+
+def mirrored_to(image: np.ndarray, edge: int) -> np.ndarray:
+    return np.pad(image, [(0, edge - length) for length in image.shape], "symmetric")
+
+
+def magnified(image: np.ndarray, truth: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
+    zoom = partial(ndimage.zoom, zoom=factor, grid_mode=True, mode="nearest")
+    return zoom(image.astype(np.float32), order=1), zoom(truth, order=0)
+
+
+def object_f1(found: np.ndarray, truth: np.ndarray) -> float:
+    """At an intersection over union above a half."""
+    shared = np.zeros((int(found.max()) + 1, int(truth.max()) + 1))
+    np.add.at(shared, (found, truth), 1)
+    ours, theirs = shared.sum(1)[1:, None], shared.sum(0)[1:]
+    matched = np.count_nonzero(shared[1:, 1:] > (ours + theirs - shared[1:, 1:]) / 2)
+    return 2 * matched / (np.count_nonzero(ours) + np.count_nonzero(theirs))

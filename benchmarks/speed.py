@@ -1,6 +1,7 @@
 """Time imgpipe: `python -m benchmarks.speed [--device cuda] [--peers PYTHON]`."""
 
 import argparse
+import importlib.util
 import os
 import subprocess
 import sys
@@ -8,16 +9,19 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import imgpipe
-from benchmarks import data, peers
+from benchmarks import data, nuclei_peers, peers
 from benchmarks.timing import median_seconds, peak_bytes, timed
 from imgpipe.compute import Device, to_device
 from imgpipe.compute.devices import describe_gpus, thread_count, wait_for
+from imgpipe.files import shipped
 from imgpipe.ops.clustering.memberships import Rule
+from imgpipe.stages import find_stage
 
 
 @dataclass
@@ -58,16 +62,18 @@ def raw_heads(bench: Bench) -> None:
         show(f"Raw head, {name}", bench.seconds(bench.segment(image=scan)), peer, shape)
         for device in ["cpu"] if bench.device == "cpu" else ["cpu", "auto", "cuda"]:
             peaks: list[int] = []
-            seconds = median_seconds(partial(_command, name, device, peaks), 5)
+            seconds = median_seconds(
+                partial(_command, "brain-tissue", data.head_path(name), device, peaks), 5
+            )
             show(f"  whole command, --device {device}", seconds, peer, f"{max(peaks) / 1e6:.0f} MB")
 
 
 def first_run(bench: Bench) -> None:
-    with tempfile.TemporaryDirectory() as empty:
-        caches = dict.fromkeys(["IMGPIPE_CACHE", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"], empty)
-        show(
-            "First command, which compiles", timed(lambda: _command("colin27", bench.device, [], **caches))[0]
-        )
+    for pipeline, sample in ("brain-tissue", "colin27.nii.gz"), ("nuclei", "nuclei.tif"):
+        with tempfile.TemporaryDirectory() as empty:
+            caches = dict.fromkeys(["IMGPIPE_CACHE", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"], empty)
+            command = partial(_command, pipeline, shipped("data") / sample, bench.device, [], **caches)
+            show(f"First {pipeline}, which compiles", timed(command)[0])
 
 
 # A child's peak memory starts from its parent's, so a small process stands between.
@@ -78,10 +84,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 """
 
 
-def _command(head: str, device: str, peaks: list[int], **settings: str) -> None:
+def _command(pipeline: str, path: Path, device: str, peaks: list[int], **settings: str) -> None:
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryDirectory() as out:
-        run = ["-m", "imgpipe", "run", "brain-tissue", data.head_path(head), "-o", out, "--device", device]
+        run = ["-m", "imgpipe", "run", pipeline, path, "-o", out, "--device", device]
         command = [sys.executable, "-S", "-c", _MEASURED, sys.executable, *run]
         peaks.append(int(subprocess.check_output(command, env=environment | settings)))
 
@@ -113,9 +119,51 @@ def watersheds(bench: Bench) -> None:
         show(f"Watershed, {edge}³ {image.dtype}", seconds, peer, f"{image.size / seconds / 1e9:.3f} Gvoxel/s")
 
 
+def nuclei(bench: Bench) -> None:
+    sample = data.nuclei_sample()[0]
+    for image in data.mirrored_to(sample, 8192), data.mirrored_to(data.nuclei_volume()[0], 256), sample:
+        shape = "×".join(map(str, image.shape))
+        # From host memory and back, as the peers work.
+        segment = partial(imgpipe.run, "nuclei", image=image, device=bench.device)
+        seconds = median_seconds(segment, 5)
+        show(f"Nuclei, {shape}", seconds, remark=f"{len(segment()['objects']):,} objects")
+        if bench.device == "cuda":
+            show(
+                "  with the data on the device",
+                bench.seconds(partial(segment, image=to_device(image, "cuda"))),
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            imgpipe.write(image, path := Path(folder, "image.tif"))
+            peaks: list[int] = []
+            whole = median_seconds(partial(_command, "nuclei", path, bench.device, peaks), 3)
+            show("  whole command", whole, remark=f"{max(peaks) / 1e6:.0f} MB")
+        radius = find_stage("object_size")(imgpipe.Image(image))["radius"][0]
+        for peer in (nuclei_peers.same_steps, nuclei_peers.textbook) if bench.peer_python else ():
+            theirs, (_, table) = timed(partial(peer, image, radius))
+            show(
+                "  beside",
+                seconds,
+                {"name": peer.__name__, "seconds": theirs},
+                f"{len(table['label']):,} objects",
+            )
+
+
+def more_heads(bench: Bench) -> None:
+    (t1, truth), (t2, _) = data.brainweb(), data.brainweb("t2")
+    planted = data.with_lesion(t2, truth > 0, 1.8, seed=1)[0]
+    show(
+        "Lesion, BrainWeb T2",
+        bench.seconds(partial(imgpipe.run, "lesion", image=planted, device=bench.device)),
+    )
+    if importlib.util.find_spec("SimpleITK"):
+        pair = {"image": t1, "t2": data.moved(t2, (5, -4, 7), (6, -4, 3)), "device": bench.device}
+        show("T1 and T2, BrainWeb", bench.seconds(partial(imgpipe.run, "brain-tissue-t1-t2", **pair)))
+
+
 def main() -> None:
     parts = {
-        part.__name__: part for part in (tissue_with_a_mask, plain_fcm, watersheds, raw_heads, first_run)
+        part.__name__: part
+        for part in (tissue_with_a_mask, plain_fcm, watersheds, raw_heads, more_heads, nuclei, first_run)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")

@@ -4,23 +4,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Image", "ImgpipeError", "ImgpipeWarning", "Table", "ops", "read", "run", "write"]
+__all__ = [
+    "Image",
+    "ImgpipeError",
+    "ImgpipeWarning",
+    "Labels",
+    "Length",
+    "Mask",
+    "Memberships",
+    "Table",
+    "ops",
+    "read",
+    "run",
+    "stage",
+    "write",
+]
 
 if TYPE_CHECKING:
     from imgpipe import ops
     from imgpipe.engine import run
     from imgpipe.errors import ImgpipeError, ImgpipeWarning
     from imgpipe.io import read, write
-    from imgpipe.values import Image, Table
+    from imgpipe.stages import stage
+    from imgpipe.values import Image, Labels, Length, Mask, Memberships, Table
 
 # Loaded on first use, so that `imgpipe --help` does not wait for NumPy.
 _HOMES = {
     "Image": "values",
     "ImgpipeError": "errors",
     "ImgpipeWarning": "errors",
+    "Labels": "values",
+    "Length": "values",
+    "Mask": "values",
+    "Memberships": "values",
     "Table": "values",
     "read": "io",
     "run": "engine",
+    "stage": "stages",
     "write": "io",
 }
 

@@ -98,7 +98,7 @@ def test_what_is_no_t1_head_fails(device, colin, spoil):
 def test_a_wrong_voxel_size_is_named(colin):
     with pytest.raises(ImgpipeError, match="Check its voxel size"):
         imgpipe.run("brain-tissue", image=Image(colin.data, colin.affine, "m"))
-    with pytest.raises(ImgpipeError, match="needs the voxel size"):
+    with pytest.raises(ImgpipeError, match="needs the head's voxel size"):
         imgpipe.run("brain-tissue", image=colin.data)
 
 

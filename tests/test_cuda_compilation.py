@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import imgpipe
+from benchmarks.data import nuclei_sample
+from imgpipe.ops import denoise, separable
+from imgpipe.stages import find_stage
 
 
 def declared_kernels():
@@ -20,12 +23,18 @@ def declared_kernels():
     }
 
 
-def test_every_kernel_compiles_for_cuda_without_accidental_doubles(cpu_variants, colin):
+def test_every_kernel_compiles_for_cuda_without_accidental_doubles(cpu_variants, colin, monkeypatch):
     pytest.importorskip("cupy")
     from imgpipe.compute.cuda_compiler import ptx
 
     imgpipe.run("brain-tissue", image=colin, device="cpu")
     imgpipe.ops.fuzzy_cmeans(np.arange(9.0), m=1.5)
+    for module in separable, denoise:  # as a GPU runs them
+        monkeypatch.setattr(module, "_BLOCK", 1)
+    noise = imgpipe.Image(np.random.default_rng(0).random((40, 40)))
+    for name in "bilateral", "resample", "subtract_background":
+        find_stage(name)(noise, 2)
+    imgpipe.run("nuclei", image=nuclei_sample()[0], device="cpu")
     bodies = [variant.kernel.body for variant in cpu_variants]
     assert declared_kernels() <= {(body.__code__.co_filename, body.__name__) for body in bodies}
 

@@ -24,7 +24,10 @@ def test_arrays_stay_on_the_device_and_are_freed_after_their_last_use(device):
         return result
 
     links = [Link(name, "", "intensity") for name in "abcde"]
-    steps = tuple(Step(to.source, increment, {"image": (source,)}, {}) for source, to in pairwise(links))
+    steps = tuple(
+        Step(to.source, increment, {"image": (source,)}, {}, {"": "intensity"})
+        for source, to in pairwise(links)
+    )
     plan = Plan("chain", {"a": "intensity"}, steps, {"out": links[-1]})
     assert evaluate(plan, {"a": Image(np.zeros(2))}, device, Trace())["out"].data.tolist() == [4, 4]
     assert seen == [(device, 0), *[(device, 1)] * 3]

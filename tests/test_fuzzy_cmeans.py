@@ -160,7 +160,7 @@ def test_the_spatial_term_outvotes_noise_but_not_across_thick_slices(cluster):
 @pytest.mark.parametrize("tile", [(17, 40, 11), (8, 9, 36)])
 def test_chunked_equals_whole(cluster, put, for_mri, tile):
     image = scan_of(TRUTH, noise=10)
-    settings = Settings(3, 2.0, for_mri, 0.65 * for_mri, for_mri, False, 1e-5, (1.0, 1.0, 1.0))
+    settings = Settings(3, 2.0, for_mri, 0.65 * for_mri, for_mri, False, (1.0,), 1e-5, (1.0, 1.0, 1.0))
     classified, centres, _ = cluster_chunks(Tiled(tile, put(image[None]), put(MASK)), settings)
     whole = cluster(image, mask=MASK, **(FOR_MRI if for_mri else {}))
     np.testing.assert_allclose(centres[:, 0], whole.centres, rtol=1e-6)

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from imgpipe.compute import to_host
 from imgpipe.ops.components import fill_holes, largest_component
-from imgpipe.ops.counting import label_counts
+from imgpipe.ops.labels import label_counts
 from imgpipe.ops.morphology import dilate, erode
 from imgpipe.ops.polynomial import PolynomialFit
 from imgpipe.ops.resample import resample
@@ -37,7 +37,8 @@ def test_components_and_holes(put, mask):
     np.testing.assert_array_equal(
         to_host(largest_component(put(mask))), mask & (sizes == sizes.max())[labels]
     )
-    np.testing.assert_array_equal(to_host(fill_holes(put(mask))), ndimage.binary_fill_holes(mask))
+    filled = ndimage.binary_fill_holes(np.atleast_1d(mask.squeeze())).reshape(mask.shape)
+    np.testing.assert_array_equal(to_host(fill_holes(put(mask))), filled)
 
 
 def test_resampling_is_trilinear(put):

@@ -31,13 +31,19 @@ Settings = Annotated[
     tuple[str, ...],
     Parameter(name="--set", help="STEP.PARAMETER=VALUE: change a parameter.", show_default=False),
 ]
+Plugins = Annotated[
+    tuple[Path, ...],
+    Parameter(name="--plugin", help="A Python file with stages of your own.", show_default=False),
+]
 
 
 @app.command(sort_key=0)
 def run(
     pipeline: PipelineName,
     /,
-    *scans: Annotated[Path, Parameter(help="Image files for the pipeline's first input. Each is one case.")],
+    *scans: Annotated[
+        Path, Parameter(help="Image files or DICOM folders for the first input. Each is one case.")
+    ],
     out: Out,
     inputs: Annotated[
         tuple[str, ...],
@@ -46,9 +52,10 @@ def run(
         ),
     ] = (),
     settings: Settings = (),
+    plugins: Plugins = (),
     device: Device = "auto",
     volume: Annotated[
-        int | None, Parameter(help="The volume to take from a 4D file, counting from 0.")
+        int | None, Parameter(help="The time point or channel to take, counting from 0.")
     ] = None,
 ) -> int:
     """Run a pipeline on images."""
@@ -58,6 +65,7 @@ def run(
         start_cuda_in_background()
     from imgpipe.cli.running import run_files
 
+    _load(plugins)
     return run_files(pipeline, scans, out, inputs, settings, device, volume)
 
 
@@ -66,24 +74,28 @@ def demo(
     pipeline: PipelineName = "brain-tissue", /, *, out: Out = Path("demo-out"), device: Device = "auto"
 ) -> int:
     """Run a built-in pipeline on the sample that ships with it."""
-    from imgpipe.cli.running import run_files, sample_for
+    from imgpipe.cli.running import run_demo
 
-    return run_files(pipeline, [sample_for(pipeline)], out, (), (), device, None)
+    return run_demo(pipeline, out, device)
 
 
 @app.command(sort_key=2)
-def check(pipeline: PipelineName, /, *, settings: Settings = ()) -> None:
+def check(pipeline: PipelineName, /, *, settings: Settings = (), plugins: Plugins = ()) -> None:
     """Validate a pipeline, and show what it would run."""
     from imgpipe.cli.describing import show_plan
 
+    _load(plugins)
     show_plan(pipeline, settings)
 
 
 @app.command(sort_key=3)
-def stages(name: Annotated[str | None, Parameter(help="The stage to describe.")] = None, /) -> None:
+def stages(
+    name: Annotated[str | None, Parameter(help="The stage to describe.")] = None, /, *, plugins: Plugins = ()
+) -> None:
     """List the stages, or describe one."""
     from imgpipe.cli.describing import list_stages, show_stage
 
+    _load(plugins)
     show_stage(name) if name else list_stages()
 
 
@@ -96,10 +108,11 @@ def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.
 
 
 @app.command(sort_key=5)
-def schema() -> None:
+def schema(*, plugins: Plugins = ()) -> None:
     """Print the JSON Schema of pipeline files, for your editor."""
     from imgpipe.cli.describing import show_schema
 
+    _load(plugins)
     show_schema()
 
 
@@ -109,6 +122,13 @@ def devices() -> None:
     from imgpipe.cli.describing import show_devices
 
     show_devices()
+
+
+def _load(plugins: Sequence[Path]) -> None:
+    from imgpipe.stages import load_plugin
+
+    for path in plugins:
+        load_plugin(path)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

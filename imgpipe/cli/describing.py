@@ -13,7 +13,7 @@ from imgpipe.compute.devices import cuda_problem, describe_gpus, thread_count
 from imgpipe.errors import UsageError, plural, suggest
 from imgpipe.pipeline import built_in_pipelines, load_pipeline
 from imgpipe.pipeline.schema import pipeline_schema
-from imgpipe.stages import Port, all_stages, find_stage
+from imgpipe.stages import Port, Stage, all_stages, find_stage
 
 _BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
 
@@ -29,11 +29,12 @@ def show_plan(source: str, settings: Sequence[str]) -> None:
             for name, declared in pipeline.inputs.items()
         ],
     )
+    described = plan.resolved()["steps"]
     _table(
-        ["Step", "Stage", "Arguments"],
+        ["Step", "Stage", "Runs on", "Arguments"],
         [
-            (name, step.pop("use"), ", ".join(f"{key}={_as_yaml(value)}" for key, value in step.items()))
-            for name, step in plan.resolved()["steps"].items()
+            (step.name, step.stage.name, _devices(step.stage), _arguments(described[step.name]))
+            for step in plan.steps
         ],
     )
     _table(["Output", "Kind", "From"], [(name, link.kind, str(link)) for name, link in plan.outputs.items()])
@@ -43,18 +44,19 @@ def show_plan(source: str, settings: Sequence[str]) -> None:
 
 
 def list_stages() -> None:
-    _table(["Stage", "What it does"], [(name, stage.summary) for name, stage in all_stages().items()])
+    rows = [(name, _devices(stage), stage.summary) for name, stage in all_stages().items()]
+    _table(["Stage", "Runs on", "What it does"], rows)
 
 
 def show_stage(name: str) -> None:
     stage = find_stage(name)
-    _console().print(f"{name}: {stage.description}")
+    _console().print(f"{name}: {stage.description}{'' if stage.gpu else ' It runs on the CPU only.'}")
     ports = [
-        (key, _port(port), "none" if port.optional else "required", stage.help[key])
+        (key, _port(port), "none" if port.optional else "required", stage.help.get(key, ""))
         for key, port in stage.ports.items()
     ]
     parameters = [
-        (key, _values(schema), _as_yaml(schema.get("default", "required")), stage.help[key])
+        (key, _values(schema), _as_yaml(schema.get("default", "required")), stage.help.get(key, ""))
         for key, schema in stage.parameters.model_json_schema()["properties"].items()
     ]
     _table(["Argument", "Takes", "Default", "Meaning"], ports + parameters)
@@ -88,18 +90,34 @@ def show_devices() -> None:
     _console().print(f"\nCompiled kernels are kept in {cache_folder()}", soft_wrap=True)
 
 
+def _devices(stage: Stage) -> str:
+    return "cpu, cuda" if stage.gpu else "cpu only"
+
+
+def _arguments(step: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{key}={_as_yaml(value)}" for key, value in step.items() if key != "use" and value is not None
+    )
+
+
 def _port(port: Port) -> str:
     return f"{port.kind} image{', or a list' if port.many else ''}" if port.kind != "table" else "table"
 
 
 def _values(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        return " or ".join(_values(each) for each in schema["anyOf"] if each.get("type") != "null")
     if "enum" in schema:
-        return " or ".join(schema["enum"])
+        return " or ".join(map(str, schema["enum"]))
+    if "items" in schema:
+        return f"list of {_values(schema['items'])}"
     bounds = [f"{sign} {schema[key]}" for key, sign in _BOUNDS.items() if key in schema]
-    return f"{schema['type']} {', '.join(bounds)}".strip()
+    return f"{schema.get('format') or schema.get('type', 'value')} {', '.join(bounds)}".strip()
 
 
 def _as_yaml(value: Any) -> str:
+    if value is None:
+        return "none"
     return (
         value
         if isinstance(value, str) and value and " " not in value

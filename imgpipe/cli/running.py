@@ -23,18 +23,27 @@ from imgpipe.engine.folder import Case, OutputFolder
 from imgpipe.engine.record import Record
 from imgpipe.errors import UsageError, plural, suggest
 from imgpipe.files import shipped
+from imgpipe.ops.scores import match_objects
 from imgpipe.report import draw_overlay, write_report
 from imgpipe.report.page import format_cell
+from imgpipe.values import Table
 
-_SAMPLES = {"brain-tissue": "colin27.nii.gz"}
+_SAMPLES = {"brain-tissue": "colin27.nii.gz", "nuclei": "nuclei.tif"}
 _STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
-_MOST_ROWS_SHOWN = 6
+_MOST_CELLS_SHOWN = 12
 
 
-def sample_for(pipeline: str) -> Path:
+def run_demo(pipeline: str, out: Path, device: str) -> int:
     if pipeline not in _SAMPLES:
         raise UsageError(f"There is no demo of '{pipeline}'. {suggest(pipeline, _SAMPLES)}")
-    return shipped("data") / _SAMPLES[pipeline]
+    sample = shipped("data") / _SAMPLES[pipeline]
+    status = run_files(pipeline, [sample], out, (), (), device, None)
+    truth = sample.with_stem(f"{sample.stem}-truth")
+    if truth.exists() and not status:
+        found = io.read(out.expanduser() / sample.stem / "labels.tif")
+        matches = match_objects(found.data, io.read(truth).data)
+        print(f"It matches {matches.matched} of the {matches.true} nuclei in the mask: F1 {matches.f1:.2f}.")
+    return status
 
 
 def run_files(
@@ -54,8 +63,10 @@ def run_files(
         )
     plan = pipeline.plan([pipeline.first_input, *shared])
     for path in (*scans, *shared.values()):
-        if path.is_dir():
-            raise UsageError(f"{path} is a folder. Name the files in it, as in {path / '*.nii.gz'}.")
+        if path.is_dir() and not io.files_of(path):
+            raise UsageError(
+                f"{path} is a folder with no DICOM files in it. Name what it holds, as in {path / '*'}."
+            )
         if not path.exists():
             raise UsageError(f"{path}: No such file.")
     distinct = {io.files_of(scan)[0]: scan for scan in scans}.values()  # a wildcard matches .hdr and .img
@@ -76,7 +87,8 @@ def run_files(
         records = run_cases(Job(folder, cases, device, draw_overlay, on_step, on_done))
     cohort, others = folder.summarise(records)
     if others:
-        console.print(f"The tables leave out {plural(len(others), 'earlier case')} run with other settings.")
+        left_out = plural(len(others), "earlier case")
+        console.print(f"The tables leave out {left_out} run with other settings, or with a table missing.")
     console.print(f"Report: {_printable(str(write_report(folder.path, cohort, pipeline.description)))}")
     return int(any(record.status == "failed" for record in records))
 
@@ -108,17 +120,26 @@ def _summary(record: Record) -> Text:
     )
     if record.status != "failed":
         line.append(f"  {record.seconds:.2f} s on {record.device}", "dim")
-    for table in record.tables.values():
-        if len(table.rows()) <= _MOST_ROWS_SHOWN:
-            units = [table.units.get(column, "") for column in table.columns]
-            rows = (
-                " ".join(f"{format_cell(v)} {u}".strip() for v, u in zip(row, units, strict=True))
-                for row in table.rows()
-            )
-            line.append(f"\n        {_printable(', '.join(rows))}")
+    for name, table in record.tables.items():
+        line.append(f"\n        {_printable(_gist(name, table, record.rows[name]))}")
     if record.message:
         line.append(f"\n        {_printable(record.message)}")
     return line
+
+
+def _gist(name: str, table: Table, rows: int) -> str:
+    if not 0 < rows * len(table.columns) <= _MOST_CELLS_SHOWN:
+        return f"{name}: {rows:,}"
+    if len(table.columns) > 2:
+        return "; ".join(
+            ", ".join(f"{c} {format_cell(v)}" for c, v in zip(table.columns, row, strict=True))
+            for row in table.rows()
+        )
+    units = [table.units.get(column, "") for column in table.columns]
+    return ", ".join(
+        " ".join(f"{format_cell(v)} {u}".strip() for v, u in zip(row, units, strict=True))
+        for row in table.rows()
+    )
 
 
 def _printable(text: str) -> str:

@@ -137,9 +137,11 @@ def _declare_arrays_distinct(typing_context: Any) -> Any:
     return types.none(), generate
 
 
-def _atomic(operation: str) -> Any:
+def _atomic(name: str) -> Any:
     @intrinsic
     def atomic(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+        operation = f"f{name}" if isinstance(array.dtype, types.Float) else name
+
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return builder.atomic_rmw(operation, builder.gep(values[0], [values[1]]), values[2], "monotonic")
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
@@ -34,6 +35,11 @@ def device_of(array: Array) -> Device:
 def namespace(array: Any) -> ModuleType:
     """`cupy` for a CuPy array, else `numpy`."""
     return sys.modules["cupy"] if is_cuda_array(array) else np
+
+
+def ndimage(array: Any) -> ModuleType:
+    """CuPy's or SciPy's `ndimage`. Importing either takes a fifth of a second."""
+    return import_module("cupyx.scipy.ndimage" if is_cuda_array(array) else "scipy.ndimage")
 
 
 def to_host(array: Any) -> np.ndarray:

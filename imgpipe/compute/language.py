@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 f32 = np.float32
+f64 = np.float64
 i32 = np.int32
 i64 = np.int64
 u8 = np.uint8
@@ -27,8 +28,8 @@ def scratch(dtype: type[np.generic], size: int) -> Numbers:
     raise RuntimeError(_KERNELS_ONLY)
 
 
-def atomic_add(array: Ints, index: Any, value: Any) -> Any:
-    """Add to an int32 element, and return what it held."""
+def atomic_add(array: Numbers, index: Any, value: Any) -> Any:
+    """Add to an int32 or float64 element, and return what it held."""
     raise RuntimeError(_KERNELS_ONLY)
 
 

@@ -3,10 +3,12 @@
 from imgpipe.compute.kernels import helper
 from imgpipe.compute.language import bits_of, f32, float_from, i32
 
+INFINITY_BITS = 0x7F800000
+
 
 @helper
 def is_finite(value: f32) -> bool:
-    return bool((bits_of(value) & 0x7F800000) != 0x7F800000)
+    return bool((bits_of(value) & INFINITY_BITS) != INFINITY_BITS)
 
 
 @helper

@@ -17,8 +17,8 @@ from imgpipe.engine.evaluate import Trace, evaluate, on_host
 from imgpipe.engine.folder import PICTURE_FILE, Case, OutputFolder
 from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.engine.record import Record
-from imgpipe.engine.tables import table_rows, write_csv
-from imgpipe.errors import ImgpipeError
+from imgpipe.engine.tables import write_table
+from imgpipe.errors import ImgpipeError, collect_warnings
 from imgpipe.files import atomic_write
 from imgpipe.values import Image, Table, Value
 
@@ -55,7 +55,8 @@ def _run_case(job: Job, case: Case) -> Record:
     outputs: dict[str, Value] = {}
     with _failing(record):
         on_step("reading")
-        inputs = load_inputs(plan, case.inputs, case.volume)
+        with collect_warnings() as trace.warnings:
+            inputs = load_inputs(plan, case.inputs, case.volume)
         record.timings["(read)"] = time.perf_counter() - start
         record.device = device = choose_device(job.device, workload(inputs) * len(job.cases))
         outputs = on_host(evaluate(plan, inputs, device, trace, on_step))
@@ -67,9 +68,9 @@ def _run_case(job: Job, case: Case) -> Record:
     on_step("writing")
     writing = time.perf_counter()
     with _failing(record):
-        folder = job.folder.begin(record)
+        folder = job.folder.begin(case, record)
         with _failing(record):
-            _write_outputs(job.folder, folder, outputs, record)
+            _write_outputs(job.folder.file_names(case), folder, outputs, record)
         if inputs:
             regions = {kind: image.on("cpu") for kind, image in trace.regions.items()}
             picture, record.legend = job.draw(next(iter(inputs.values())), regions)
@@ -84,13 +85,15 @@ def _run_case(job: Job, case: Case) -> Record:
     return record
 
 
-def _write_outputs(layout: OutputFolder, folder: Path, outputs: Mapping[str, Value], record: Record) -> None:
-    record.files += map(layout.file_name, outputs)  # all of them: if one fails, older ones remain
+def _write_outputs(
+    names: Mapping[str, str], folder: Path, outputs: Mapping[str, Value], record: Record
+) -> None:
+    record.files += (names[name] for name in outputs)  # all of them: if one fails, older ones remain
     for name, value in outputs.items():
-        path = folder / layout.file_name(name)
+        path = folder / names[name]
         if isinstance(value, Table):
-            record.tables[name] = value
-            write_csv(path, table_rows(record, name))
+            record.note_table(name, value)
+            write_table(path, value, record.case)
         else:
             io.write(value, path)
 
@@ -103,7 +106,7 @@ def _failing(record: Record) -> Iterator[None]:
     except Exception as error:
         if record.status != "failed":
             record.message = _describe(error)
-        record.status, record.tables = "failed", {}
+        record.status, record.tables, record.rows = "failed", {}, {}
 
 
 def _describe(error: Exception) -> str:

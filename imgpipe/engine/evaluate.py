@@ -10,7 +10,10 @@ from imgpipe.compute import Device
 from imgpipe.compute.devices import wait_for
 from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings
 from imgpipe.pipeline import Link, Plan, Step
+from imgpipe.stages.plugins import describe_fault
 from imgpipe.values import Image, Value
+
+_REGIONS = ("mask", "labels")
 
 
 @dataclass
@@ -19,11 +22,11 @@ class Trace:
 
     seconds: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    # The latest image of each of these kinds, for a picture of how far the run got.
+    # A mask and labels for the picture: the first among the outputs, or else the latest made.
     regions: dict[str, Image] = field(default_factory=dict)
 
     def note(self, value: Any) -> None:
-        if isinstance(value, Image) and value.kind in ("mask", "labels"):
+        if isinstance(value, Image) and value.kind in _REGIONS:
             self.regions[value.kind] = value
 
 
@@ -46,7 +49,12 @@ def evaluate(
         values |= _run_step(step, values, device, trace)
         uses.subtract(step.needs())
         values = {link: value for link, value in values.items() if uses[link] > 0}
-    return {name: values[link] for name, link in plan.outputs.items()}
+    outputs = {name: values[link] for name, link in plan.outputs.items()}
+    if any(link.kind in _REGIONS for link in plan.outputs.values()):
+        trace.regions.clear()
+        for value in reversed(outputs.values()):
+            trace.note(value)
+    return outputs
 
 
 def _run_step(step: Step, values: Mapping[Link, Value], device: Device, trace: Trace) -> dict[Link, Value]:
@@ -57,22 +65,30 @@ def _run_step(step: Step, values: Mapping[Link, Value], device: Device, trace: T
     start = time.perf_counter()
     with collect_warnings() as warnings:
         try:
-            results = step.stage(linked, step.parameters)
+            results = step.stage.run(linked, step.parameters)
             wait_for(device)
         except ImplausibleError as error:
             trace.note(error.rejected)
             raise ImplausibleError(f"Step '{step.name}': {error}", error.rejected) from None
         except ImgpipeError as error:
-            raise DataError(f"Step '{step.name}': {error}") from None
+            raise DataError(f"Step '{step.name}': {error}".replace("STEP.", f"{step.name}.")) from None
         except MemoryError:
             advice = "GPU memory. Try the device cpu." if device == "cuda" else "memory."
             raise DataError(f"Step '{step.name}' ran out of {advice}") from None
+        except Exception as error:
+            if step.stage.built_in:
+                raise
+            fault = describe_fault(error, step.stage.function.__code__.co_filename)
+            advice = " If it takes only NumPy arrays, declare it with gpu=False." * (
+                device == "cuda" and step.stage.gpu
+            )
+            raise DataError(f"Step '{step.name}' failed in {fault}{advice}") from error
         finally:
             trace.seconds[step.name] = time.perf_counter() - start
             trace.warnings += [f"Step '{step.name}': {warning}" for warning in warnings]
     for value in results.values():
         trace.note(value)
-    return {Link(step.name, name, step.stage.results[name].kind): value for name, value in results.items()}
+    return {Link(step.name, name, step.results[name]): value for name, value in results.items()}
 
 
 def on_host(outputs: Mapping[str, Value]) -> dict[str, Value]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgpipe.engine.record import RECORD_FILE, Record
-from imgpipe.engine.tables import table_rows, write_csv
+from imgpipe.engine.tables import merge_tables, write_table
 from imgpipe.errors import UsageError
-from imgpipe.io import files_of
+from imgpipe.io import files_of, result_suffix
 from imgpipe.pipeline import Plan
+from imgpipe.values import Table
 
 PICTURE_FILE = "overlay.jpg"
 REPORT_FILE = "report.html"
@@ -29,14 +30,16 @@ class OutputFolder:
     def __init__(self, path: Path, plan: Plan) -> None:
         self.path = path
         self.plan = plan
-        self._tables = [name for name, link in plan.outputs.items() if link.kind == "table"]
+        self._tables = {name: f"{name}.csv" for name, link in plan.outputs.items() if link.kind == "table"}
 
-    def file_name(self, output: str) -> str:
-        return f"{output}.csv" if output in self._tables else f"{output}.nii.gz"
+    def file_names(self, case: Case) -> dict[str, str]:
+        """By output."""
+        suffix = result_suffix(next(iter(case.inputs.values())))
+        return {name: self._tables.get(name, name + suffix) for name in self.plan.outputs}
 
     def prepare(self, cases: Sequence[Case]) -> None:
         """Create the folder, unless a run would replace an input, a foreign file or other results."""
-        shared = [_CASES_FILE, REPORT_FILE, *map(self.file_name, self._tables)]
+        shared = [_CASES_FILE, REPORT_FILE, *self._tables.values()]
         _check_names(cases, reserved=shared)
         if not _is_list_of_cases(self.path / _CASES_FILE):
             _refuse_if_present(self.path / name for name in shared)
@@ -52,7 +55,7 @@ class OutputFolder:
     def _check_case(self, case: Case, inputs: set[object]) -> None:
         folder = self.path / case.name
         earlier = Record.load(folder)
-        planned = {RECORD_FILE, *self._case_files()}
+        planned = {RECORD_FILE, *self._case_files(case)}
         written = {RECORD_FILE, *earlier.files} if earlier else set()
         for target in (place / name for place in (folder, folder / _PREVIOUS) for name in planned | written):
             if target.exists() and _identity(target) in inputs:
@@ -61,17 +64,17 @@ class OutputFolder:
         if earlier and earlier.status != "failed" and (other := _other_scan(earlier, case)):
             raise UsageError(f"{folder} holds the results of {other}. Choose another output folder.")
 
-    def _case_files(self) -> list[str]:
-        return [*map(self.file_name, self.plan.outputs), PICTURE_FILE]
+    def _case_files(self, case: Case) -> list[str]:
+        return [*self.file_names(case).values(), PICTURE_FILE]
 
-    def begin(self, record: Record) -> Path:
+    def begin(self, case: Case, record: Record) -> Path:
         """Clear the way for a case's new files.
 
         Earlier results that they will not replace move to `previous/`, so none is lost or taken for current.
         """
         folder = self.path / record.case
         folder.mkdir(exist_ok=True)
-        planned = [PICTURE_FILE] if record.status == "failed" else self._case_files()
+        planned = [PICTURE_FILE] if record.status == "failed" else self._case_files(case)
         earlier = Record.load(folder)
         if earlier and (stale := [n for n in earlier.files if n not in planned and (folder / n).exists()]):
             (folder / _PREVIOUS).mkdir(exist_ok=True)
@@ -86,24 +89,24 @@ class OutputFolder:
     def summarise(self, fresh: Sequence[Record]) -> tuple[list[Record], list[Record]]:
         """Write the tables of these cases and of earlier ones that ran the same pipeline.
 
-        Returns the cases that the tables hold, and the earlier ones that ran something else.
+        Returns the cases that the tables hold, and the earlier ones that ran something else or lost a table.
         """
         records = {record.case: record for record in fresh}
         others = []
         for folder in self.path.iterdir():
             if folder.name not in records and (earlier := Record.load(folder)):
                 earlier.case = folder.name
-                if earlier.pipeline == fresh[0].pipeline:
+                whole = all((folder / self._tables.get(name, "")).is_file() for name in earlier.tables)
+                if earlier.pipeline == fresh[0].pipeline and whole:
                     records[folder.name] = earlier
                 else:
                     others.append(earlier)
         cohort = [records[name] for name in sorted(records)]
-        statuses = [{column: getattr(record, column) for column in _STATUS_COLUMNS} for record in cohort]
-        write_csv(self.path / _CASES_FILE, statuses)
-        for name in self._tables:
-            write_csv(
-                self.path / self.file_name(name),
-                [row for record in cohort for row in table_rows(record, name)],
+        statuses = {column: [getattr(record, column) for record in cohort] for column in _STATUS_COLUMNS}
+        write_table(self.path / _CASES_FILE, Table(statuses))
+        for name, file in self._tables.items():
+            merge_tables(
+                self.path / file, [self.path / each.case / file for each in cohort if name in each.tables]
             )
         return cohort, others
 
@@ -149,8 +152,9 @@ def _other_scan(earlier: Record, case: Case) -> str | None:
     old, new = Path(next(iter(earlier.inputs.values()))), next(iter(case.inputs.values()))
     if earlier.volume != case.volume:
         return f"another volume of {old}"
-    old_voxels, new_voxels = files_of(old)[0], files_of(new)[0]
-    differs = (
-        old_voxels.exists() and new_voxels.exists() and not filecmp.cmp(old_voxels, new_voxels, shallow=False)
+    olds, news = files_of(old) if old.exists() else [], files_of(new)
+    differs = any(
+        first.exists() and second.exists() and not filecmp.cmp(first, second, shallow=False)
+        for first, second in zip(olds[:1], news[:1], strict=False)
     )
     return f"another scan, {old}" if differs else None

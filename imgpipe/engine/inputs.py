@@ -27,14 +27,10 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
                 image = Image(image, kind="memberships" if kind == "memberships" else "intensity")
             if volume is not None and first is None:
                 image = image.pick(volume)
-            if (
-                image.leading_axis
-                and kind != "memberships"
-                and (kind, image.leading_axis) != ("intensity", "channel")
-            ):
+            if image.leading_axis and kind != "memberships" and not _takes(plan, name, image.leading_axis):
                 option = "--volume N, or in Python with " if first is None else ""
                 raise DataError(
-                    f"It holds {len(image.data)} volumes. Pick one, counting from 0, with {option}"
+                    f"It holds {image.describe_volumes()}. Pick one, counting from 0, with {option}"
                     "imgpipe.read(path).pick(N)."
                 )
             image = as_kind(image, kind)
@@ -42,6 +38,12 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
         except DataError as error:
             raise DataError(f"{source if is_path else f'The input {name!r}'}: {error}") from None
     return images
+
+
+def _takes(plan: Plan, name: str, axis: str) -> bool:
+    """Whether every step that reads this input can use such an axis."""
+    users = [step.stage for step in plan.steps if any(link.source == name for link in step.needs())]
+    return plan.inputs[name] == "intensity" and all(stage.takes(axis) for stage in users)
 
 
 def workload(images: Mapping[str, Image]) -> int:

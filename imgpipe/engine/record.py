@@ -11,6 +11,7 @@ from imgpipe.values import Table
 
 FORMAT_VERSION = 1
 RECORD_FILE = "run.json"
+_ROWS_KEPT = 20
 
 
 @dataclass
@@ -27,12 +28,16 @@ class Record:
     seconds: float = 0.0
     timings: dict[str, float] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)  # all that imgpipe wrote in the case's folder
-    tables: dict[str, Table] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)  # their first rows; the CSV files have all
+    rows: dict[str, int] = field(default_factory=dict)
     legend: dict[str, str] = field(default_factory=dict)  # the picture's colours, by what they show
+
+    def note_table(self, name: str, table: Table) -> None:
+        self.tables[name], self.rows[name] = table.head(_ROWS_KEPT), len(table)
 
     def save(self, folder: Path) -> None:
         document = {"format_version": FORMAT_VERSION, **asdict(self)}
-        write_text(folder / RECORD_FILE, json.dumps(document, indent=2) + "\n")
+        write_text(folder / RECORD_FILE, json.dumps(document, indent=2, default=_plain) + "\n")
 
     @classmethod
     def load(cls, folder: Path) -> "Record | None":
@@ -51,3 +56,8 @@ class Record:
             return None
         record.files = [name for name in record.files if Path(name).name == name and name != ".."]
         return record
+
+
+def _plain(value: Any) -> Any:
+    """A user's stage may put NumPy scalars, or anything else, in a table."""
+    return value.item() if hasattr(value, "item") else str(value)

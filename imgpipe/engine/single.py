@@ -9,7 +9,7 @@ from imgpipe.compute import Device, device_of
 from imgpipe.compute.devices import choose_device
 from imgpipe.engine.evaluate import Trace, evaluate, on_host
 from imgpipe.engine.inputs import load_inputs, workload
-from imgpipe.errors import suggest, warn
+from imgpipe.errors import collect_warnings, suggest, warn
 from imgpipe.pipeline import load_pipeline
 from imgpipe.values import Value
 
@@ -57,10 +57,11 @@ def run(
     given = {name: source for name, source in inputs.items() if source is not None}
     plan = load_pipeline(pipeline, params).plan(given)
     choose_device(device, voxels=0)  # refuse a wrong device before reading anything
-    images = load_inputs(plan, given)
+    trace = Trace()
+    with collect_warnings() as trace.warnings:
+        images = load_inputs(plan, given)
     resident = any(device_of(image.data) == "cuda" for image in images.values())
     chosen = choose_device("cuda" if resident and device == "auto" else device, workload(images))
-    trace = Trace()
     outputs = evaluate(plan, images, chosen, trace)
     for warning in trace.warnings:
         warn(warning)

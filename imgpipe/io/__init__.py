@@ -1,5 +1,6 @@
 """Read and write images. The file's name picks the format."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -23,18 +24,30 @@ _FORMATS = {
     ".img": "nifti",
     ".mgz": "mgh",
     ".mgh": "mgh",
+    ".dcm": "dicom",
+    ".ima": "dicom",
+    ".nrrd": "nrrd",
+    ".nhdr": "nrrd",
+    ".mha": "metaimage",
+    ".mhd": "metaimage",
+    ".ome.tif": "tiff",
+    ".ome.tiff": "tiff",
+    ".tif": "tiff",
+    ".tiff": "tiff",
+    ".png": "picture",
+    ".jpg": "picture",
+    ".jpeg": "picture",
 }
+_DICOM_MARK = 128, b"DICM"
 
 
 def read(path: str | PathLike[str]) -> Image:
-    """Read a NIfTI, Analyze or MGZ file. Of its header, only the geometry is kept."""
+    """Read an image file, or a folder that holds one DICOM series. Only the geometry of a header is kept."""
     path = Path(path).expanduser()
     with _naming(path), np.errstate(all="ignore"):  # unused header fields can hold anything
-        if path.is_dir():
-            raise DataError("It is a folder, not an image file.")
-        if not path.stat().st_size:
+        if not path.is_dir() and not path.stat().st_size:
             raise DataError("The file is empty.")
-        return _format(path).read(path)
+        return _module(_format_of(path)).read(path)
 
 
 def write(image: Any, path: str | PathLike[str]) -> None:
@@ -42,31 +55,54 @@ def write(image: Any, path: str | PathLike[str]) -> None:
     path = Path(path).expanduser()
     with _naming(path):
         image = image if isinstance(image, Image) else Image(image)
-        module = _format(path)
+        module = _module(_named_format(path))
         path.parent.mkdir(parents=True, exist_ok=True)
         module.write(image.on("cpu"), path)
 
 
 def stem(path: Path) -> str:
     """The file's name less its format's suffixes."""
-    suffix = _suffix(path)
-    return path.name[: -len(suffix)] if suffix else path.stem
+    name, suffix = Path(os.path.abspath(path)).name, _suffix(path)  # noqa: PTH100 - links keep their names
+    return name[: -len(suffix)] if suffix else name
 
 
 def files_of(path: Path) -> list[Path]:
-    """Every file that holds part of this image."""
-    return _format(path).files(path) if _suffix(path) else [path]
+    """Every file that holds part of this image. The first holds voxels."""
+    if path.is_dir():
+        # Scanners often leave the suffix out.
+        visible = (each for each in sorted(path.iterdir()) if not each.name.startswith((".", "DICOMDIR")))
+        return [each for each in visible if each.is_file() and _format_of(each) == "dicom"]
+    name = _named_format(path)
+    return _module(name).files(path) if name and name != "dicom" else [path]
+
+
+def result_suffix(path: Path) -> str:
+    """How the images computed from this file are saved."""
+    return ".tif" if _named_format(path) in ("tiff", "picture") and not path.is_dir() else ".nii.gz"
 
 
 def _suffix(path: Path) -> str | None:
     return next((suffix for suffix in _FORMATS if path.name.lower().endswith(suffix)), None)
 
 
-def _format(path: Path) -> ModuleType:
-    suffix = _suffix(path)
-    if suffix is None:
+def _named_format(path: Path) -> str | None:
+    return _FORMATS.get(_suffix(path) or "")
+
+
+def _format_of(path: Path) -> str | None:
+    if path.is_dir():
+        return "dicom"
+    if name := _named_format(path):
+        return name
+    offset, mark = _DICOM_MARK
+    with path.open("rb") as stream:
+        return "dicom" if stream.read(offset + len(mark))[offset:] == mark else None
+
+
+def _module(name: str | None) -> ModuleType:
+    if name is None:
         raise DataError(f"Its name does not end in one of the known formats: {', '.join(_FORMATS)}.")
-    return import_module(f"imgpipe.io.{_FORMATS[suffix]}")
+    return import_module(f"imgpipe.io.{name}")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """NIfTI-1 and -2, as one file or a pair, and Analyze, which is a pair without an orientation."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,8 @@ from nibabel.filename_parser import types_filenames
 from nibabel.openers import ImageOpener
 
 from imgpipe.errors import DataError
+from imgpipe.io.common import ALL_DTYPES
+from imgpipe.io.notes import as_noted_kind
 from imgpipe.io.voxels import in_file_order, load_header, read_voxels, write_parts
 from imgpipe.values import Frame, Image
 
@@ -18,18 +19,6 @@ from imgpipe.values import Frame, Image
 _UNITS = {1: "m", 3: "um"}
 _UNIT_NAMES = {"m": "meter", "mm": "mm", "um": "micron", None: "unknown"}
 _ANALYZE_UNITS = {b"um": "um", b"m": "m"}
-_DTYPES = (
-    np.uint8,
-    np.int16,
-    np.int32,
-    np.float32,
-    np.float64,
-    np.int8,
-    np.uint16,
-    np.uint32,
-    np.int64,
-    np.uint64,
-)
 _ALIGNED = 2
 # The description field carries the kind and the names of what imgpipe wrote.
 _DESCRIPTION = re.compile(r"imgpipe (mask|labels|memberships)(?:: (.*))?")
@@ -88,21 +77,12 @@ def _states_voxel_size(header: Any, header_file: Path, rank: int) -> bool:
 
 
 def _as_described(image: Image, description: str) -> Image:
-    """Other tools copy headers onto other data, so the description counts only if the data fits it."""
-    if not (match := _DESCRIPTION.fullmatch(description)):
-        return image
-    kind, names = match[1], tuple(match[2].split("|")) if match[2] else ()
-    if kind == "mask" and image.data.dtype == np.uint8 and image.data.max() <= 1:
-        return image.with_data(image.data.view(bool), "mask")
-    if kind == "labels" and image.data.dtype.kind in "iu":
-        return image.with_data(image.data, "labels", names)
-    if kind == "memberships" and image.leading_axis:
-        return replace(image, kind="memberships", axes=("class", *image.spatial_axes), names=names)
-    return image
+    match = _DESCRIPTION.fullmatch(description)
+    return as_noted_kind(image, match[1], match[2].split("|") if match[2] else ()) if match else image
 
 
 def write(image: Image, path: Path) -> None:
-    data = in_file_order(image, _DTYPES)
+    data = in_file_order(image, ALL_DTYPES)
     if image.leading_axis == "channel":
         data = data[:, :, :, None]
     wide = max(data.shape) > 32767

@@ -1,6 +1,6 @@
-"""What the formats that nibabel parses have in common. The voxels go through isal, which is far faster."""
+"""Voxels that follow a header. They go through isal, which is far faster than the parsers' own gzip."""
 
-import math
+import os
 import struct
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +14,9 @@ from isal import igzip, isal_zlib
 from imgpipe.compute.devices import thread_count
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
+from imgpipe.io.common import MAX_BYTES, checked_size, in_dtype
 from imgpipe.values import Image
 
-MAX_BYTES = 16 << 30
 _BLOCK = 1 << 20
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # with no name and no time
 
@@ -43,16 +43,10 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     shape, dtype = tuple(map(int, proxy.shape)), np.dtype(proxy.dtype)
     if dtype.kind not in "iuf" or dtype.itemsize > 8:
         raise DataError(f"It holds {'colours' if dtype.names else dtype}, but only real numbers can be read.")
-    if not shape or min(shape) < 1:
-        raise DataError(f"Its header gives the impossible shape {shape}.")
     if not 0 <= proxy.offset <= MAX_BYTES:
         raise DataError("Its header is damaged: it puts the voxels at an impossible place.")
-    size = math.prod(shape) * dtype.itemsize
-    if size > MAX_BYTES:
-        raise DataError(
-            f"Its header claims {size / 2**30:,.0f} GiB of voxels; the limit is {MAX_BYTES >> 30} GiB."
-        )
-    data = _read_bytes(Path(proxy.file_like), int(proxy.offset), size).view(dtype).reshape(shape, order="F")
+    size = checked_size(shape, dtype.itemsize)
+    data = _read_file(Path(proxy.file_like), int(proxy.offset), size).view(dtype).reshape(shape, order="F")
     data = data.astype(dtype.newbyteorder("="), copy=False)
     if (proxy.slope, proxy.inter) != (1, 0):
         real = np.result_type(dtype, np.float32).type
@@ -68,19 +62,29 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.moveaxis(series, 3, 0), ("time" if extra == [3] else "channel", *spatial)
 
 
-def _read_bytes(path: Path, offset: int, size: int) -> np.ndarray:
-    raw = np.empty(size, np.uint8)
-    done = 0
+def _read_file(path: Path, offset: int, size: int) -> np.ndarray:
+    with open_voxels(path) as stream:
+        return read_bytes(stream, _is_compressed(path), offset, size)
+
+
+def open_voxels(path: Path) -> BinaryIO:
     try:
-        with igzip.open(path) if _is_compressed(path) else path.open("rb") as stream:
-            stream.seek(offset)
-            while done < size and (count := stream.readinto(raw[done : done + 16 * _BLOCK].data)):
-                done += count
-            stream.read(_BLOCK)  # reaching the end makes gzip verify its checksum
+        return path.open("rb")
+    except (FileNotFoundError, ValueError):  # a damaged header can name anything
+        raise DataError(f"Its voxels should be in {path.name}, which is missing.") from None
+
+
+def read_bytes(file: BinaryIO, gzipped: bool, skip: int, size: int) -> np.ndarray:
+    """From the file's current position."""
+    raw, done = np.empty(size, np.uint8), 0
+    stream: Any = igzip.open(file) if gzipped else file
+    try:
+        stream.seek(skip, os.SEEK_CUR)
+        while done < size and (count := stream.readinto(raw[done : done + 16 * _BLOCK].data)):
+            done += count
+        stream.read(_BLOCK)  # reaching the end makes gzip verify its checksum
     except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise DataError(f"The file is cut short or damaged ({error}).") from None
-    except FileNotFoundError:
-        raise DataError(f"Its voxels should be in {path.name}, which is missing.") from None
     if done < size:
         raise DataError(
             f"The file is cut short: it holds {done:,} of the {size:,} bytes that its header claims."
@@ -89,36 +93,30 @@ def _read_bytes(path: Path, offset: int, size: int) -> np.ndarray:
 
 
 def in_file_order(image: Image, types: Iterable[type]) -> np.ndarray:
-    """The data with any leading axis fourth, in its own dtype or the first that holds it exactly."""
-    data, dtypes = image.data, list(map(np.dtype, types))
-    if data.dtype == bool:
-        data = data.view(np.uint8)
-    elif data.dtype not in dtypes:
-        exact = (dtype for dtype in dtypes if dtype.kind == "f" or data.dtype.kind != "f")
-        with np.errstate(over="ignore", invalid="ignore"):
-            dtype = next((d for d in exact if np.array_equal(data.astype(d), data, equal_nan=True)), None)
-        if dtype is None:
-            raise DataError(
-                f"This format cannot hold these {data.dtype} values exactly. Convert them, or use NIfTI."
-            )
-        data = data.astype(dtype)
+    """The data with any leading axis fourth."""
+    data = in_dtype(image.data, types)
     if image.leading_axis:
         return np.moveaxis(data.reshape(*data.shape, *[1] * (4 - data.ndim)), 0, 3)
     return data
 
 
 def write_parts(path: Path, *parts: bytes | np.ndarray) -> None:
-    """Write bytes and arrays, these with their first axis fastest, compressed if the name says so."""
+    """Compressed if the name says so."""
+    with atomic_write(path) as stream:
+        stream_parts(stream, _is_compressed(path), *parts)
+
+
+def stream_parts(stream: BinaryIO, gzipped: bool, *parts: bytes | np.ndarray) -> None:
+    """Write bytes and arrays, these with their first axis fastest."""
     flat = (
         np.frombuffer(part, np.uint8) if isinstance(part, bytes) else part.ravel("F").view(np.uint8)
         for part in parts
     )
     blocks = [part[start : start + _BLOCK].data for part in flat for start in range(0, part.size, _BLOCK)]
-    with atomic_write(path) as stream:
-        if _is_compressed(path):
-            _write_gzip(stream, blocks)
-        else:
-            stream.writelines(blocks)
+    if gzipped:
+        _write_gzip(stream, blocks)
+    else:
+        stream.writelines(blocks)
 
 
 def _is_compressed(path: Path) -> bool:

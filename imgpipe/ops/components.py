@@ -4,6 +4,7 @@ import numpy as np
 
 from imgpipe.compute import Array, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, Ints, atomic_add, atomic_min, i32, i64
+from imgpipe.ops.grid import image_edge
 
 
 def largest_component(mask: Array, by_overlap_with: Array | None = None) -> Array:
@@ -16,10 +17,7 @@ def largest_component(mask: Array, by_overlap_with: Array | None = None) -> Arra
 
 def fill_holes(mask: Array) -> Array:
     """Add the background that does not reach the image's edge."""
-    xp = namespace(mask)
-    edge = xp.empty(mask.shape, bool)
-    _mark_edge(mask.shape, mask.shape, edge)
-    background = ~mask
+    background, edge = ~mask, image_edge(mask)
     run_start, weights, heaviest = _weigh_components(background, edge)
     heaviest.fill(-1)
     return ~_select(background, run_start, weights, heaviest)
@@ -41,13 +39,6 @@ def _select(mask: Array, parent: Array, weights: Array, negated_least: Array) ->
     chosen = namespace(mask).empty(mask.shape, bool)
     _keep_heavy(mask.size, mask, parent, weights, negated_least, chosen)
     return chosen
-
-
-@kernel(grain=1 << 16)
-def _mark_edge(z: int, y: int, x: int, shape: Constants, edge: Flags) -> None:
-    first = (z == 0) | (y == 0) | (x == 0)
-    last = (z == shape[0] - 1) | (y == shape[1] - 1) | (x == shape[2] - 1)
-    edge[(z * shape[1] + y) * shape[2] + x] = first | last
 
 
 @kernel(grain=1 << 8)

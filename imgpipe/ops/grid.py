@@ -9,8 +9,9 @@ import numpy as np
 
 from imgpipe.compute import Array, device_of, helper, kernel, namespace, to_device, to_host
 from imgpipe.compute.devices import memory_order
-from imgpipe.compute.language import Constants, Flags, Sums, f32
-from imgpipe.errors import DataError
+from imgpipe.compute.language import Constants, Flags, Floats, Sums, f32
+from imgpipe.compute.maths import is_finite
+from imgpipe.errors import DataError, UsageError
 
 Step = tuple[int, ...]
 PerAxis = TypeVar("PerAxis")
@@ -19,14 +20,15 @@ PerAxis = TypeVar("PerAxis")
 class Layout:
     """Presents an image of one to three axes as a C-ordered volume, if possible without a copy."""
 
-    def __init__(self, image: Array) -> None:
+    def __init__(self, image: Array, raster: bool = False) -> None:
+        """With `raster`, the axes keep their order, for results that depend on it."""
         if image.dtype.kind not in "biuf":
             raise DataError(f"The image holds {image.dtype} values, but must hold real numbers.")
         if not 1 <= image.ndim <= 3 or image.size == 0:
             raise DataError(f"The image has shape {image.shape}, but needs one to three axes, none empty.")
         self.shape = image.shape
         self.device = device_of(image)
-        self._order = memory_order(image)
+        self._order = list(range(image.ndim)) if raster else memory_order(image)
 
     def volume(self, array: Any, name: str, dtype: Any = None) -> Array:
         """An array of the image's shape, as kernels take it."""
@@ -46,7 +48,7 @@ class Layout:
     def restore(self, volume: Array) -> Array:
         """Back to the image's axes. Axes before the last three stay in front."""
         leading = volume.shape[:-3]
-        ordered = volume.reshape(*leading, *(self.shape[axis] for axis in self._order))
+        ordered = volume.reshape(*leading, *volume.shape[-len(self.shape) :])
         spatial = (len(leading) + self._order.index(axis) for axis in range(len(self.shape)))
         return ordered.transpose(*range(len(leading)), *spatial)
 
@@ -56,6 +58,10 @@ class Layout:
 
     def steps(self, connectivity: int) -> list[Step]:
         """Steps in the volume to each neighbour, in the raster order of the image's own axes."""
+        if connectivity not in range(1, len(self.shape) + 1):
+            raise UsageError(
+                f"connectivity is {connectivity}, but must be from 1 to {len(self.shape)} for this image."
+            )
         return [self.per_axis(step, 0) for step in neighbour_steps(self.shape, connectivity)]
 
 
@@ -63,6 +69,12 @@ def neighbour_steps(shape: Sequence[int], connectivity: int) -> list[Step]:
     """Steps that move along at most `connectivity` axes, and along none of length one."""
     moves = [(-1, 0, 1) if length > 1 else (0,) for length in shape]
     return [step for step in itertools.product(*moves) if 0 < sum(map(abs, step)) <= connectivity]
+
+
+def overlap(step: Step) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """Indices of the voxels that have a neighbour one step away, and of those neighbours."""
+    parts = {-1: slice(1, None), 0: slice(None), 1: slice(None, -1)}
+    return tuple(parts[move] for move in step), tuple(parts[-move] for move in step)
 
 
 class Padded:
@@ -112,7 +124,18 @@ def every_nth(array: Array, steps: Sequence[int]) -> np.ndarray:
     return to_host(array[tuple(slice(None, None, step) for step in steps)].copy())
 
 
+def image_edge(array: Array) -> Array:
+    """A mask of the outermost voxels. An axis of length one has no ends, so a slice counts as 2D."""
+    edge = namespace(array).full(array.shape, array.size == 1)
+    for axis, length in enumerate(array.shape):
+        if length > 1:
+            edge[(slice(None),) * axis + (slice(None, None, length - 1),)].fill(True)
+    return edge
+
+
 def bounding_box(mask: Array) -> tuple[slice, ...] | None:
+    if mask.ndim < 3:
+        return (box := bounding_box(mask[None])) and box[1:]
     plane = to_host(mask.any(axis=0))
     spans = [to_host(span) for span in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     if not spans[0].any():
@@ -126,5 +149,25 @@ def _count(i: int, total: Sums, mask: Flags) -> None:
 
 
 def count(mask: Array) -> int:
-    """The true voxels of a C-contiguous boolean array."""
-    return int(_count(mask.size, mask)[0])
+    """The true voxels of a boolean array."""
+    return int(_count(mask.size, flat(mask))[0])
+
+
+def flat(array: Array) -> Array:
+    """The voxels in memory order, if possible without a copy."""
+    return array.transpose(memory_order(array)).ravel()
+
+
+@kernel(sums=1, grain=1 << 17)
+def _count_undefined(i: int, total: Sums, values: Floats) -> None:
+    total[0] += f32(0) if is_finite(values[i]) else f32(1)
+
+
+def count_undefined(values: Array) -> int:
+    """The NaN and infinite voxels of a float32 array."""
+    return int(_count_undefined(values.size, flat(values))[0])
+
+
+def as_float32(array: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32, copy=False)

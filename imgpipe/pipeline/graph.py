@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from imgpipe.errors import UsageError, suggest
 from imgpipe.stages import Stage
-from imgpipe.stages.declare import PortKind
+from imgpipe.stages.ports import PortKind
 from imgpipe.values import Kind
 
 
@@ -34,6 +34,10 @@ class Step:
     stage: Stage
     links: Mapping[str, tuple[Link, ...]]
     parameters: Mapping[str, Any]
+    results: Mapping[str, PortKind]
+
+    def plain_parameters(self) -> dict[str, Any]:
+        return self.stage.parameters.model_construct(**self.parameters).model_dump(mode="json")
 
     def needs(self) -> Iterator[Link]:
         return (link for links in self.links.values() for link in links)
@@ -60,7 +64,7 @@ class Plan:
                     name: list(map(str, links)) if links[1:] else str(links[0])
                     for name, links in step.links.items()
                 },
-                **step.parameters,
+                **step.plain_parameters(),
             }
             for step in self.steps
         }

@@ -14,7 +14,9 @@ from imgpipe.files import shipped
 from imgpipe.pipeline.document import Node, read_document, wrap
 from imgpipe.pipeline.graph import Input, Link, Pipeline, Step
 from imgpipe.pipeline.parameters import check_parameters, check_tuning
-from imgpipe.stages import Port, Stage, all_stages
+from imgpipe.stages import Port, Stage, all_stages, stage_named
+from imgpipe.stages.declare import needs_scale
+from imgpipe.stages.ports import PortKind
 from imgpipe.values import KINDS
 
 VERSION = 1
@@ -120,11 +122,12 @@ class _Loader:
             node.fail(f"The step '{name}' needs `use: STAGE`{f', not `{misspelt[0]}`' if misspelt else ''}.")
         use: Node = node.value["use"]
         wanted = use.text("What the step uses")
-        if wanted in all_stages():
-            return all_stages()[wanted]
         path = self.path.parent / wanted if wanted.endswith(_SUFFIXES) else built_in_pipelines().get(wanted)
         if path is None:
-            use.fail(f"Unknown stage '{wanted}'. {suggest(wanted, [*all_stages(), *built_in_pipelines()])}")
+            return stage_named(wanted) or use.fail(
+                f"Unknown stage '{wanted}'. {suggest(wanted, [*all_stages(), *built_in_pipelines()])} "
+                "For a stage of your own, give its file with --plugin."
+            )
         if not path.is_file():
             use.fail(f"There is no file {path}. The path is relative to this pipeline's folder.")
         if path.resolve() in self.including:
@@ -198,9 +201,18 @@ class _Loader:
             if references:
                 links[key] = tuple(self._link(reference, port) for reference in references)
         given = {key: value for key, value in entries.items() if key in stage.parameters.model_fields}
-        self.steps.append(Step(name, stage, links, check_parameters(stage, given, node)))
-        for result, port in stage.results.items():
-            link = Link(name, result, port.kind)
+        parameters = check_parameters(stage, given, node)
+        if "scale" not in links and (key := needs_scale(parameters) or ""):
+            given.get(key, node).fail(
+                f"'{key}' is a percentage, so add `scale: STEP`, with a step of object_size."
+            )
+        first: PortKind = next((link.kind for each in links.values() for link in each), "intensity")
+        results: dict[str, PortKind] = {
+            key: first if port.kind == "any" else port.kind for key, port in stage.results.items()
+        }
+        self.steps.append(Step(name, stage, links, parameters, results))
+        for result, kind in results.items():
+            link = Link(name, result, kind)
             self.offered[str(link)] = link
 
     def _add_pipeline(self, name: str, inner: Pipeline) -> None:

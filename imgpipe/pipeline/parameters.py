@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from imgpipe.pipeline.document import Node
 from imgpipe.pipeline.graph import Step
 from imgpipe.stages import Stage
+from imgpipe.values import Length
 
 
 def check_parameters(stage: Stage, given: Mapping[str, Node], step: Node) -> dict[str, Any]:
@@ -20,8 +21,13 @@ def check_parameters(stage: Stage, given: Mapping[str, Node], step: Node) -> dic
     key, value = str(problem["loc"][0]), problem["input"]
     if key not in given:
         step.fail(f"The stage {stage.name} needs '{key}'. {stage.help.get(key, '')}")
-    expectation = problem["msg"].partition(", unable")[0].replace("Input should", "It must")
-    hint = " Write decimals with a point." if re.fullmatch(r"-?\d+,\d+", str(value)) else ""
+    expectation = (
+        problem["msg"]
+        .partition(", unable")[0]
+        .replace("Input should", "It must")
+        .removeprefix("Value error, ")
+    )
+    hint = " Write decimals with a point." if re.fullmatch(r"-?\d+,\d+\D*", str(value)) else ""
     given[key].fail(f"'{key}' is {'empty' if value is None else repr(value)[:60]}. {expectation}.{hint}")
 
 
@@ -41,5 +47,7 @@ def check_tuning(block: Node, steps: Iterable[Step]) -> None:
             continue
         node.mapping("A range", ("low", "high", "log"))
         low, high = (checked(node.require(end, "A range", "1")) for end in ("low", "high"))
+        if isinstance(low, Length) and isinstance(high, Length) and low.unit == high.unit:
+            low, high = low.value, high.value
         if not (isinstance(low, int | float) and low < high):
-            node.fail("A range needs numbers, with 'low' below 'high'. For choices, give a list.")
+            node.fail("A range needs numbers of one unit, with 'low' below 'high'. For choices, give a list.")

@@ -35,6 +35,11 @@ def pipeline_schema() -> dict[str, Any]:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "imgpipe pipeline",
+        "$defs": {
+            name: definition
+            for stage in all_stages().values()
+            for name, definition in stage.parameters.model_json_schema().get("$defs", {}).items()
+        },
         **_object(sections, ["version", "inputs", "steps", "outputs"]),
     }
 

@@ -1,4 +1,4 @@
-"""Three planes through a scan: above with the mask's outline, below with its labels."""
+"""A 2D image, or three planes through a volume: once with the mask's outline, and once with its labels."""
 
 import io
 from collections.abc import Mapping
@@ -11,13 +11,15 @@ from PIL import ImageColor, ImageDraw
 from imgpipe.ops.grid import bounding_box
 from imgpipe.values import Image
 
-_LONGEST_SIDE = 400  # pixels
+_LONGEST_SIDE = {1: 640, 3: 400}  # pixels, by the number of planes
 _GAP = 6
 _MARGIN = 0.12  # around the regions, as a share of their length
+_LEAST_VIEW = 0.6  # of the image, so that a small region is seen in its place
 _OUTLINE = "#ff4d4d"
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 _COLOURS = ("#56b4e9", "#e69f00", "#f0f0f0", "#009e73", "#cc79a7", "#f0e442", "#0072b2", "#d55e00")
-_PALETTE = np.array([ImageColor.getrgb(colour) for colour in _COLOURS])
+_NAMED = np.array([ImageColor.getrgb(colour) for colour in _COLOURS])
+_NUMBERED = np.delete(_NAMED, 2, axis=0)  # a bright object in white would look unlabelled
 _TINT = 0.55
 # For the plane across each of the RAS axes: what lies to its left and to its right.
 _SIDES = ("PA", "LR", "LR")
@@ -26,11 +28,13 @@ _OFF_CENTRE = (0.04, 0.0, 0.1)  # of the region's extent: the very middle shows 
 
 def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict[str, str]]:
     """A JPEG, and the colour of each thing that it shows."""
-    scan = scan.pick(0)
+    scan = scan.with_data(scan.data.max(0)) if scan.leading_axis and scan.has_own_axes else scan.pick(0)
     regions = {kind: image for kind, image in regions.items() if image.shape == scan.shape}
     volumes = {kind: _upright(image) for kind, image in {"scan": scan, **regions}.items()}
-    spacing, shown = _upright_spacing(scan), "labels" if "labels" in volumes else "mask"
-    if shown in volumes:
+    steps = np.array(volumes["scan"].shape) // (2 * max(_LONGEST_SIDE.values())) + 1
+    volumes = {kind: volume[:: steps[0], :: steps[1], :: steps[2]] for kind, volume in volumes.items()}
+    spacing, shown = _upright_spacing(scan) * steps, "labels" if "labels" in volumes else "mask"
+    if shown in volumes and not scan.has_own_axes:
         view = _view_around(volumes[shown], spacing)
         volumes = {kind: volume[view] for kind, volume in volumes.items()}
     sizes, focus = spacing * volumes["scan"].shape, volumes.get(shown)
@@ -43,21 +47,27 @@ def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict
         for axis in axes
     ]
     window = _window(planes)
+    names = regions["labels"].names if "labels" in regions else ()
     panels = []
     for axis, plane in zip(axes, planes, strict=True):
         width, height = (
-            np.maximum(np.delete(sizes, axis) * _LONGEST_SIDE / sizes.max(), 1).astype(int).tolist()
+            np.maximum(np.delete(sizes, axis) * _LONGEST_SIDE[len(axes)] / sizes.max(), 1)
+            .astype(int)
+            .tolist()
         )
-        sides = _SIDES[axis] if scan.unit and len(planes) == 3 else ""
-        panels.append(_panels(plane, window, (width, height), sides))
+        sides = _SIDES[axis] if scan.unit and len(planes) == 3 and not scan.has_own_axes else ""
+        panels.append(_panels(plane, window, (width, height), sides, _NAMED if names else _NUMBERED))
     encoded = io.BytesIO()
-    _tile(panels).save(encoded, "JPEG", quality=88, subsampling=0)
-    names = regions["labels"].names if "labels" in regions else ()
+    _tile(panels if len(panels) > 1 else [[panel] for panel in panels[0]]).save(
+        encoded, "JPEG", quality=88, subsampling=0
+    )
     legend = dict(zip(names, _COLOURS, strict=False))
     return encoded.getvalue(), ({"mask": _OUTLINE} if "mask" in regions else {}) | legend
 
 
 def _orientation(image: Image) -> np.ndarray:
+    if image.has_own_axes or (image.unit is None and len(image.shape) == 2):  # rows run downwards
+        return np.array([[2, 1], [1, -1], [0, 1]] if len(image.shape) == 3 else [[1, -1], [0, 1], [2, 1]])
     if len(image.shape) == 3:
         return io_orientation(image.affine)
     return np.array([[0, 1], [1, 1], [2, 1]])
@@ -78,7 +88,8 @@ def _view_around(region: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
     box = bounding_box(region != 0)
     if box is None:
         return (slice(None),) * 3
-    margins = _MARGIN * (spacing * [part.stop - part.start for part in box]).max() / spacing
+    extent = (spacing * [part.stop - part.start for part in box]).max()
+    margins = max(_MARGIN * extent, (_LEAST_VIEW * (spacing * region.shape).max() - extent) / 2) / spacing
     return tuple(
         slice(max(part.start - margin, 0), part.stop + margin)
         for part, margin in zip(box, np.ceil(margins).astype(int), strict=True)
@@ -109,7 +120,11 @@ def _window(planes: list[dict[str, np.ndarray]]) -> tuple[float, float]:
 
 
 def _panels(
-    plane: Mapping[str, np.ndarray], window: tuple[float, float], size: tuple[int, int], sides: str
+    plane: Mapping[str, np.ndarray],
+    window: tuple[float, float],
+    size: tuple[int, int],
+    sides: str,
+    palette: np.ndarray,
 ) -> list[Picture.Image]:
     levels = np.interp(np.nan_to_num(plane["scan"].astype(float)), window, (0, 255)).astype(np.uint8)
     grey = np.asarray(Picture.fromarray(levels).resize(size, Picture.Resampling.BICUBIC).convert("RGB"))
@@ -122,7 +137,7 @@ def _panels(
     panels = [Picture.fromarray(outlined)]
     if "labels" in plane:
         labels = plane["labels"].astype(np.int64)
-        colours = np.dstack([_PALETTE[(labels - 1) % len(_PALETTE)], (labels != 0) * round(255 * _TINT)])
+        colours = np.dstack([palette[(labels - 1) % len(palette)], (labels != 0) * round(255 * _TINT)])
         tint = Picture.fromarray(colours.astype(np.uint8)).resize(size, Picture.Resampling.NEAREST)
         panels.append(Picture.fromarray(grey))
         panels[-1].paste(tint, mask=tint)

@@ -11,6 +11,7 @@ import jinja2
 from imgpipe import __version__
 from imgpipe.engine.folder import PICTURE_FILE, REPORT_FILE
 from imgpipe.engine.record import Record
+from imgpipe.errors import plural
 from imgpipe.files import write_text
 
 _WORST_FIRST = ("failed", "warning", "ok")
@@ -33,6 +34,7 @@ def write_report(folder: Path, records: Sequence[Record], description: str) -> P
         records=sorted(records, key=lambda record: _WORST_FIRST.index(record.status)),
         statuses=Counter(record.status for record in records),
         picture=picture,
+        plural=plural,
         cell=format_cell,
         version=__version__,
     )

@@ -13,7 +13,18 @@ from imgpipe.values import Image, Labels, Mask, Memberships
 _TISSUES = ("CSF", "GM", "WM")
 
 
-@stage()
+def placed_affine(head: Image) -> np.ndarray:
+    if head.unit is None:
+        raise DataError(
+            "This needs the head's voxel size and orientation, and the image has none. "
+            "In Python, pass imgpipe.Image(array, affine, unit='mm')."
+        )
+    if len(head.shape) != 3:
+        raise DataError(f"This needs a 3D head, but the image is {len(head.shape)}D.")
+    return head.affine_mm
+
+
+@stage
 def brain_mask(image: Image) -> Mask:
     """Find the brain in a T1-weighted head. A scan that is already stripped stays whole.
 
@@ -22,13 +33,9 @@ def brain_mask(image: Image) -> Mask:
     Args:
         image: The scan, with its true voxel size and orientation.
     """
-    if image.unit is None:
-        raise DataError(
-            "A brain mask needs the voxel size and orientation, and this image has none. "
-            "In Python, pass imgpipe.Image(array, affine, unit='mm')."
-        )
+    affine = placed_affine(image)
     try:
-        return image.with_data(ops.brain_mask(image.data, image.affine_mm), "mask")
+        return image.with_data(ops.brain_mask(image.data, affine), "mask")
     except ImplausibleError as error:
         raise ImplausibleError(
             f"{error} Is this a T1-weighted head, with the right orientation in its header? "
@@ -42,7 +49,7 @@ class Tissues(NamedTuple):
     memberships: Memberships
 
 
-@stage()
+@stage
 def name_tissues(labels: Labels, memberships: Memberships, contrast: Literal["t1", "t2"] = "t1") -> Tissues:
     """Name three intensity classes as 1 CSF, 2 GM and 3 WM.
 

@@ -17,7 +17,7 @@ class Classes(NamedTuple):
     corrected: Image
 
 
-@stage()
+@stage(whole=["channel"])
 def fuzzy_cmeans(
     image: list[Image],
     mask: Mask | None = None,
@@ -26,6 +26,7 @@ def fuzzy_cmeans(
     bias: bool = False,
     spatial: Annotated[float, Field(ge=0)] = 0.0,
     robust: bool = False,
+    weights: list[Annotated[float, Field(gt=0)]] | None = None,
 ) -> Classes:
     """Divide voxels softly among classes by their intensity.
 
@@ -40,9 +41,10 @@ def fuzzy_cmeans(
         bias: Also fit a smooth multiplicative field to each channel, as MRI needs.
         spatial: The width, in voxels, over which like neighbours outvote noise. 0.65 suits MRI.
         robust: Take centres from the classes' interiors, so that mixed voxels do not pull them.
+        weights: A factor on each channel's differences, to give it more or less say.
     """
     first = image[0]
-    channels = [channel for each in image for channel in (each.data if each.leading_axis else [each.data])]
+    channels = [channel for each in image for channel in each.volumes()]
     several = len(channels) > 1
     found = ops.fuzzy_cmeans(
         namespace(first.data).stack(channels) if several else channels[0],
@@ -55,6 +57,7 @@ def fuzzy_cmeans(
         spacing=first.spacing,
         channel_axis=0 if several else None,
         standardise=True,
+        weights=weights,
     )
     return Classes(
         first.with_data(found.labels, "labels"),
@@ -63,13 +66,14 @@ def fuzzy_cmeans(
     )
 
 
-@stage()
+@stage
 def watershed(
     image: Image,
     markers: Labels,
     mask: Mask | None = None,
     connectivity: Annotated[int, Field(ge=1, le=3)] = 1,
     invert: bool = False,
+    lines: bool = False,
 ) -> Labels:
     """Flood an image from markers, and label each voxel by the marker that reaches it first.
 
@@ -79,6 +83,8 @@ def watershed(
         mask: Where to flood. A marker outside it seeds nothing.
         connectivity: Along how many axes one step may move.
         invert: Flood from the highest values down.
+        lines: Leave a line of 0 between labels that meet.
     """
-    labels = ops.watershed(image.data, markers.data, mask.data if mask else None, connectivity, invert=invert)
+    where, steps = mask.data if mask else None, min(connectivity, len(image.shape))
+    labels = ops.watershed(image.data, markers.data, where, steps, invert=invert, lines=lines)
     return markers.with_data(labels)

@@ -2,9 +2,22 @@
 
 from typing import TypeAlias
 
-from imgpipe.values.image import KINDS, Frame, Image, Kind, Labels, Mask, Memberships
+from imgpipe.values.image import KINDS, AnyImage, Frame, Image, Kind, Labels, Mask, Memberships
+from imgpipe.values.length import Length
 from imgpipe.values.table import Table
 
 Value: TypeAlias = Image | Table
 
-__all__ = ["KINDS", "Frame", "Image", "Kind", "Labels", "Mask", "Memberships", "Table", "Value"]
+__all__ = [
+    "KINDS",
+    "AnyImage",
+    "Frame",
+    "Image",
+    "Kind",
+    "Labels",
+    "Length",
+    "Mask",
+    "Memberships",
+    "Table",
+    "Value",
+]

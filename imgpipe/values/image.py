@@ -11,7 +11,8 @@ from imgpipe.errors import DataError, UsageError, suggest
 Kind: TypeAlias = Literal["intensity", "mask", "labels", "memberships"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 MILLIMETRES = {"um": 1e-3, "mm": 1.0, "m": 1e3}
-_LEADING_AXES = ("channel", "class", "item", "time")
+LEADING_AXES = ("channel", "class", "item", "time")
+_MOST_SHEAR = 0.02  # as a cosine
 
 
 class Frame(NamedTuple):
@@ -32,7 +33,7 @@ class Image:
         unit: The affine's unit: "um", "mm", "m", or None if the voxel size is unknown.
         kind: What the values mean.
         axes: A name for each axis. A "channel", "class", "item" or "time" axis can only come first.
-        names: The names of labels 1, 2, ..., or of the classes.
+        names: The names of labels 1, 2, ..., or of the channels or classes.
         frames: The source file's transforms, written back while one of them is still `affine`.
     """
 
@@ -59,7 +60,7 @@ class Image:
         if len(axes) != data.ndim or not 1 <= len(self.shape) <= 3 or data.size == 0:
             raise DataError(
                 f"An image of shape {data.shape} cannot have the axes {axes}. It needs one to three "
-                f"spatial axes, none empty, and may have one of {_LEADING_AXES} before them."
+                f"spatial axes, none empty, and may have one of {LEADING_AXES} before them."
             )
         if self.affine.shape != (4, 4) or not np.isfinite(self.affine).all() or not self.voxel_size > 0:
             raise DataError("The affine must be a finite 4 × 4 matrix that gives voxels a size.")
@@ -74,7 +75,7 @@ class Image:
 
     @property
     def leading_axis(self) -> str | None:
-        return self.axes[0] if self.axes and self.axes[0] in _LEADING_AXES else None
+        return self.axes[0] if self.axes and self.axes[0] in LEADING_AXES else None
 
     @property
     def spatial_axes(self) -> tuple[str, ...]:
@@ -89,6 +90,26 @@ class Image:
     def spacing(self) -> tuple[float, ...]:
         """The voxel's size along each spatial axis, in `unit`."""
         return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
+
+    @property
+    def square_spacing(self) -> tuple[float, ...]:
+        """The spacing, for work that takes the axes to be at right angles."""
+        directions = self.affine[:3, : len(self.shape)] / self.spacing
+        if np.abs(np.triu(directions.T @ directions, 1)).max() > _MOST_SHEAR:
+            raise DataError(
+                "The grid is sheared, as by a tilted gantry. Square it with the stage resample first."
+            )
+        return self.spacing
+
+    @property
+    def has_own_axes(self) -> bool:
+        """Whether the world's axes are the array's, as for a microscope, and not a scanner's RAS."""
+        return self.spatial_axes != tuple("ijk"[: len(self.shape)])
+
+    @property
+    def world_axes(self) -> tuple[str, ...]:
+        """What the affine's first rows measure."""
+        return ("x", "y", "z") if self.unit and not self.has_own_axes else self.spatial_axes
 
     @property
     def voxel_size(self) -> float:
@@ -118,7 +139,7 @@ class Image:
         if data.shape[-len(self.shape) :] != self.shape:
             raise DataError(f"Data of shape {data.shape} does not fit a grid of shape {self.shape}.")
         if names is None:
-            names = self.names if kind == self.kind else ()
+            names = self.names if (kind, data.shape) == (self.kind, self.data.shape) else ()
         return replace(self, data=data, kind=kind, axes=axes, names=tuple(names))
 
     def on(self, device: Device) -> "Image":
@@ -132,8 +153,17 @@ class Image:
             raise DataError(f"There is no volume {index}: they are numbered from 0 to {count - 1}.")
         return self.with_data(self.data[index], "intensity") if self.leading_axis else self
 
+    def volumes(self) -> list[Array]:
+        return list(self.data) if self.leading_axis else [self.data]
+
+    def describe_volumes(self) -> str:
+        names = [f"{n}: {name}" for n, name in enumerate(self.names[:12])] + ["..."] * (len(self.names) > 12)
+        noun = "channels" if self.leading_axis == "channel" else "volumes"
+        return f"{len(self.data)} {noun}" + (f" ({', '.join(names)})" if names else "")
+
 
 # In a stage's signature, these say which kind an image must be.
 Mask: TypeAlias = Annotated[Image, "mask"]
 Labels: TypeAlias = Annotated[Image, "labels"]
 Memberships: TypeAlias = Annotated[Image, "memberships"]
+AnyImage: TypeAlias = Annotated[Image, "any"]

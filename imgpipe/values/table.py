@@ -1,7 +1,7 @@
 """Named columns with units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from imgpipe.errors import DataError
@@ -16,11 +16,26 @@ class Table:
     note: str = ""  # what a reader must know, shown beside the table
 
     def __post_init__(self) -> None:
+        plain = {
+            name: cells.tolist() if hasattr(cells, "tolist") else cells
+            for name, cells in self.columns.items()
+        }
+        object.__setattr__(self, "columns", plain)
         if len(set(map(len, self.columns.values()))) > 1:
             raise DataError("A table's columns must be equally long.")
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __bool__(self) -> bool:
+        """True with no rows too, so that `if table` asks whether an optional one was given."""
+        return True
 
     def __getitem__(self, column: str) -> Sequence[Any]:
         return self.columns[column]
 
     def rows(self) -> list[tuple[Any, ...]]:
         return list(zip(*self.columns.values(), strict=True))
+
+    def head(self, count: int) -> "Table":
+        return replace(self, columns={name: cells[:count] for name, cells in self.columns.items()})

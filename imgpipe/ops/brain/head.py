@@ -9,7 +9,9 @@ from imgpipe.errors import ImplausibleError
 from imgpipe.ops.brain.shading import STRIDE, thin
 from imgpipe.ops.brain.upright import VOXEL_MM
 from imgpipe.ops.components import fill_holes, largest_component
+from imgpipe.ops.histogram import Histogram
 from imgpipe.ops.morphology import close, erode
+from imgpipe.ops.thresholds import otsu
 
 _CROWN_AREA_MM2 = 500
 _CORE_DEPTH_MM = 18
@@ -48,7 +50,8 @@ def find_head(image: Array) -> Head:
     if not scale > 0:
         raise ImplausibleError("No head was found: the image is blank.")
     intensity = image * np.float32(1 / scale)
-    foreground = intensity > np.float32(_otsu(np.clip(values / scale, 0, 1)) / 2)
+    counts, edges = np.histogram(np.clip(values / scale, 0, 1), 256, (0, 1))
+    foreground = intensity > np.float32(otsu(Histogram(counts, edges[1:])) / 2)
     solid = fill_holes(close(foreground, voxels(10)))
 
     bulk = to_host(largest_component(erode(solid, voxels(6))))
@@ -71,10 +74,3 @@ def _highest_wide_slice(mask: np.ndarray) -> int:
     if not wide:
         raise ImplausibleError("No brain was found in the image.")
     return wide[-1]
-
-
-def _otsu(values: np.ndarray) -> float:
-    counts, edges = np.histogram(values, 256, (0, 1))
-    below, moment = counts.cumsum() / counts.sum(), (counts * edges[1:]).cumsum() / counts.sum()
-    separation = (moment[-1] * below - moment) ** 2 / np.maximum(below * (1 - below), 1e-12)
-    return float(edges[1:][separation.argmax()])

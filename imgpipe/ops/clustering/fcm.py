@@ -43,6 +43,7 @@ class Settings:
     spatial: float
     robust: bool
     standardise: bool
+    weights: tuple[float, ...]
     tolerance: float
     spacing: tuple[float, ...]  # of the volume's three axes, relative to the finest
 
@@ -59,6 +60,7 @@ def fuzzy_cmeans(
     spacing: Sequence[float] | None = None,
     channel_axis: int | None = None,
     standardise: bool = False,
+    weights: Sequence[float] | None = None,
     tolerance: float = 1e-5,
 ) -> Clusters:
     """Divide voxels softly among classes by their intensity. With its defaults, this is plain FCM.
@@ -74,6 +76,7 @@ def fuzzy_cmeans(
         spacing: The voxel's size along each spatial axis, for `spatial`.
         channel_axis: The axis of `image` that holds channels, if any.
         standardise: Give the channels equal say, whatever their scales.
+        weights: A factor on each channel's differences, to give it more or less say.
         tolerance: Plain FCM stops when no centre moves by this share of the standard deviation.
 
     >>> fuzzy_cmeans([0, 0, 10, 10], classes=2).labels.tolist()
@@ -84,8 +87,13 @@ def fuzzy_cmeans(
     channels = image[None] if channel_axis is None else xp.moveaxis(image, channel_axis, 0)
     layout = Layout(channels[0])
     _check(classes, len(channels), m, spatial, tolerance)
+    weights = (1.0,) * len(channels) if weights is None else tuple(weights)
+    if len(weights) != len(channels) or not all(0 < weight < math.inf for weight in weights):
+        raise UsageError(
+            f"weights is {weights}, but must be {len(channels)} positive numbers, one for each channel."
+        )
     relative = _relative_spacing(layout, spacing)
-    settings = Settings(int(classes), m, bias, spatial, robust, standardise, tolerance, relative)
+    settings = Settings(int(classes), m, bias, spatial, robust, standardise, weights, tolerance, relative)
     volumes = [
         layout.volume(channel, "image", np.float32 if image.dtype == "f2" else None) for channel in channels
     ]
@@ -139,7 +147,7 @@ def cluster_chunks(source: AnyChunks, settings: Settings) -> tuple[AnyChunks, np
     if settings.bias:
         points, bias = first_bias(points, lattice)
     centres, scales = starting_centres(points, values, settings.classes, settings.standardise)
-    rule = Rule(settings.classes, settings.m, scales)
+    rule = Rule(settings.classes, settings.m, tuple(np.multiply(scales, settings.weights).tolist()))
     corrected = source
     if settings.bias or settings.robust:
         if not np.isfinite(points).all(0).any():

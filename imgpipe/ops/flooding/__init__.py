@@ -1,1 +1,1 @@
-"""The marker watershed, without a priority queue. docs/methods.md describes it."""
+"""The marker watershed and peaks, without a priority queue. docs/methods.md describes them."""

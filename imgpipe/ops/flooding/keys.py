@@ -6,7 +6,10 @@ import numpy as np
 
 from imgpipe.compute import Array, Kernel, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, Ints, i32, i64
+from imgpipe.errors import DataError
 from imgpipe.ops.grid import Padded, inner_index, is_inner, padded_index
+
+_MAX_VOXELS = 1 << 30  # indices, and twice the longest path, must fit int32
 
 
 def wall_of(keys: Array) -> np.integer:
@@ -52,6 +55,8 @@ def _encoder(infinity_bits: int, wall: int) -> Kernel:
 
 def encode(grid: Padded, image: Array, markers: Array, mask: Array, invert: bool) -> tuple[Array, Array]:
     """Flat, padded keys and marker labels. Markers on walls are dropped."""
+    if grid.size > _MAX_VOXELS:
+        raise DataError(f"Flooding takes up to {_MAX_VOXELS:,} voxels, and the image has {image.size:,}.")
     xp = namespace(image)
     flip = -1 if invert else 0  # inverting the bits reverses the order and cannot overflow
     infinity_bits = 0

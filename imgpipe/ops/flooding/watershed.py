@@ -7,20 +7,25 @@ import numpy as np
 
 from imgpipe.compute import Array, device_of, kernel, namespace, to_device, to_host
 from imgpipe.compute.language import Constants, Flags, Ints, Sums, f32, i32, i64
-from imgpipe.errors import DataError, UsageError, plural, warn
+from imgpipe.errors import DataError, plural, warn
 from imgpipe.ops.chunks import Chunk, Chunks, Whole
 from imgpipe.ops.flooding.forest import copy_roots
 from imgpipe.ops.flooding.keys import encode, wall_of
 from imgpipe.ops.flooding.levels import raise_to_flood_level
 from imgpipe.ops.flooding.plateaus import plateau_distances
-from imgpipe.ops.grid import Layout, Padded, Step, count
+from imgpipe.ops.grid import Layout, Padded, Step, count, overlap
 
 AnyChunks = TypeVar("AnyChunks", bound=Chunks)
-_MAX_VOXELS = 1 << 30  # indices, and twice the longest path, must fit int32
 
 
 def watershed(
-    image: Any, markers: Any, mask: Any = None, connectivity: int = 1, *, invert: bool = False
+    image: Any,
+    markers: Any,
+    mask: Any = None,
+    connectivity: int = 1,
+    *,
+    invert: bool = False,
+    lines: bool = False,
 ) -> Array:
     """Flood an image from its markers, and label each voxel by the marker that reaches it first.
 
@@ -33,6 +38,7 @@ def watershed(
         mask: Where to flood. A marker outside it seeds nothing.
         connectivity: Along how many axes one step may move, from 1 to `image.ndim`.
         invert: Flood from the highest values down.
+        lines: Where two labels meet, set the voxel nearer the crest to 0. Markers are spared.
 
     Returns:
         Labels in the dtype of `markers`, 0 outside the mask and on islands without a marker.
@@ -42,13 +48,12 @@ def watershed(
     """
     image = namespace(image).asarray(image)
     layout = Layout(image)
-    if connectivity not in range(1, image.ndim + 1):
-        raise UsageError(
-            f"connectivity is {connectivity}, but must be from 1 to {image.ndim} for this image."
-        )
+    steps = layout.steps(connectivity)
     markers = layout.volume(markers, "markers")
     whole = Whole(layout.volume(image, "image"), _as_int32(markers), layout.mask(mask))
-    (labels,) = flood_chunks(whole, layout.steps(connectivity), invert).arrays
+    (labels,) = flood_chunks(whole, steps, invert).arrays
+    if lines:
+        labels = _with_lines(labels, whole.arrays[0], markers, steps, invert)
     return layout.restore(labels.astype(markers.dtype, copy=False) if markers.dtype.kind in "iu" else labels)
 
 
@@ -58,6 +63,18 @@ def _as_int32(markers: Array) -> Array:
     if not np.can_cast(markers.dtype, np.int32) and count(narrow != markers):
         raise DataError("Markers must be whole numbers that fit in 32 bits.")
     return narrow
+
+
+def _with_lines(labels: Array, image: Array, markers: Array, steps: Sequence[Step], invert: bool) -> Array:
+    line = namespace(labels).zeros(labels.shape, bool)
+    free = markers == 0
+    for step in steps:
+        here, there = overlap(step)
+        own, other = labels[here], labels[there]
+        later = image[here] < image[there] if invert else image[here] > image[there]
+        later |= (image[here] == image[there]) & (own > other)
+        line[here] |= (own != other) & (other != 0) & free[here] & (later | ~free[there])
+    return labels * ~line
 
 
 class _Seams(NamedTuple):
@@ -102,10 +119,6 @@ class _Flood:
         image, markers, mask = chunk.arrays
         self.chunk, self.image_shape = chunk, image_shape
         self.grid = grid = Padded(image.shape)
-        if grid.size > _MAX_VOXELS:
-            raise DataError(
-                f"The watershed takes up to {_MAX_VOXELS:,} voxels, and the image has {image.size:,}."
-            )
         offsets = tuple(map(grid.offset, steps))
         self.level, self.markers = encode(grid, image, markers, mask, invert)
         seeds, starts = self._seed_halo(seams)

@@ -1,4 +1,4 @@
-"""One contract for every format, then what is particular to each. nibabel is the independent reader."""
+"""What is particular to NIfTI, Analyze and MGZ. nibabel is the independent reader."""
 
 import gzip
 
@@ -14,7 +14,6 @@ from imgpipe.files import atomic_write
 from tests.samples import AFFINE
 
 every_format = pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".img", ".hdr", ".mgz", ".mgh"])
-single_files = pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".mgz"])
 VOXELS = np.arange(4 * 5 * 6).reshape(4, 5, 6)
 
 
@@ -31,34 +30,12 @@ def rewritten(path):
 
 
 @every_format
-@pytest.mark.parametrize("dtype", [bool, "u1", "i2", "u2", "i4", "i8", "f2", "f4", "f8"])
-def test_values_and_geometry_survive(tmp_path, suffix, dtype):
-    image, path = Image(VOXELS.astype(dtype), AFFINE, "mm"), tmp_path / f"é b{suffix}"
-    imgpipe.write(image, path)
-    ours, theirs = imgpipe.read(path), nibabel.load(path)
-    for data, affine in (ours.data, ours.affine), (theirs.get_fdata(), theirs.affine):
-        np.testing.assert_array_equal(data, image.data)
-        np.testing.assert_allclose(affine, AFFINE, atol=1e-5)
-    assert not list(tmp_path.glob(".*"))
-
-
-@every_format
 def test_a_fourth_axis_comes_first_unless_it_holds_one_volume(tmp_path, suffix):
     series = np.stack([VOXELS, -VOXELS], axis=-1).astype(np.int16)
     many = imgpipe.read(saved(nibabel.Nifti1Image(series, AFFINE), tmp_path / f"many{suffix}"))
     np.testing.assert_array_equal(many.pick(1).data, -VOXELS)
     one = imgpipe.read(saved(nibabel.Nifti1Image(series[..., :1], AFFINE), tmp_path / "one.nii"))
     np.testing.assert_array_equal(one.data, VOXELS)
-
-
-@single_files
-@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.97])
-def test_a_truncated_file_is_named(tmp_path, suffix, kept):
-    path = tmp_path / f"cut{suffix}"
-    imgpipe.write(np.random.default_rng(0).random((20, 20, 20), np.float32), path)
-    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(ImgpipeError, match=rf"cut{suffix}: .*(empty|cut short|damaged)"):
-        imgpipe.read(path)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -124,27 +101,6 @@ def test_each_transform_and_the_unit_survive(tmp_path, qform, sform, unit):
     assert after.header.get_xyzt_units()[0] == unit
     if qform:
         np.testing.assert_allclose(after.get_qform(), AFFINE, atol=1e-5)
-
-
-def test_kinds_names_and_an_unknown_voxel_size_survive(tmp_path):
-    scan = Image(VOXELS, AFFINE, "um")
-    shares = np.stack([VOXELS, 119 - VOXELS]) / np.float32(119)
-    for image in (
-        scan.with_data(VOXELS > 9, "mask"),
-        scan.with_data(VOXELS % 3, "labels", ("GM", "WM")),
-        scan.with_data(shares, "memberships", ("GM", "WM")),
-        scan.with_data(shares),
-        Image(VOXELS[0]),
-    ):
-        imgpipe.write(image, tmp_path / "a.nii.gz")
-        back = imgpipe.read(tmp_path / "a.nii.gz")
-        assert (back.kind, back.names, back.axes, back.unit) == (
-            image.kind,
-            image.names,
-            image.axes,
-            image.unit,
-        )
-        np.testing.assert_array_equal(back.data, image.data, strict=True)
 
 
 def test_big_endian_analyze(tmp_path):

@@ -1,0 +1,94 @@
+"""What every reader needs: a limit on size, plain words for damage, and scanners' coordinates."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from imgpipe.errors import DataError
+from imgpipe.values import Image
+
+MAX_BYTES = 16 << 30
+ALL_DTYPES = (
+    np.uint8,
+    np.int16,
+    np.int32,
+    np.float32,
+    np.float64,
+    np.int8,
+    np.uint16,
+    np.uint32,
+    np.int64,
+    np.uint64,
+)
+LPS = np.diag([-1.0, -1, 1, 1])  # from RAS to DICOM's and ITK's coordinates, and back
+
+
+def checked_size(shape: Sequence[int], itemsize: int) -> int:
+    """The bytes that a header claims."""
+    shape = tuple(map(int, shape))
+    if not shape or min(shape) < 1:
+        raise DataError(f"Its header gives the impossible shape {shape}.")
+    size = math.prod(shape) * itemsize
+    if size > MAX_BYTES:
+        raise DataError(
+            f"Its header claims {size / 2**30:,.0f} GiB of voxels; the limit is {MAX_BYTES >> 30} GiB."
+        )
+    return size
+
+
+@contextmanager
+def parsing(format_name: str) -> Iterator[None]:
+    """Libraries raise errors of many kinds on a damaged file."""
+    try:
+        yield
+    except (DataError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160].rstrip(".")
+        raise DataError(f"It is cut short, damaged, or not {format_name} ({cause}).") from None
+
+
+def affine_from(edges: np.ndarray, origin: Sequence[float] = ()) -> np.ndarray:
+    """From the step along each of up to three axes, as columns. A slice gets its normal as the third."""
+    affine = np.eye(4)
+    affine[:3, : edges.shape[1]] = 0
+    affine[: len(edges), : edges.shape[1]], affine[: len(origin), 3] = edges, origin
+    if edges.shape[1] == 2 and (size := np.linalg.norm(normal := np.cross(*affine[:3, :2].T))):
+        affine[:3, 2] = normal / size
+    return affine
+
+
+def without_colour(samples: np.ndarray) -> np.ndarray:
+    """From red, green and blue, along the first axis, to one grey channel if they are all equal."""
+    return samples[:1] if all(np.array_equal(samples[0], other) for other in samples[1:]) else samples
+
+
+def stacked_image(
+    volumes: np.ndarray, leading: str, spatial: Sequence[str], affine: np.ndarray, unit: str | None
+) -> Image:
+    """From data with one axis before space, which is dropped if it holds a single volume."""
+    volumes = volumes.astype(volumes.dtype.newbyteorder("="), copy=False)
+    if len(volumes) == 1:
+        return Image(volumes[0], affine, unit, axes=tuple(spatial))
+    return Image(volumes, affine, unit, axes=(leading, *spatial))
+
+
+def in_dtype(data: np.ndarray, types: Iterable[type]) -> np.ndarray:
+    """The data in its own dtype, or else the first that holds it exactly."""
+    dtypes = list(map(np.dtype, types))
+    if data.dtype == bool:
+        return data.view(np.uint8)
+    if data.dtype in dtypes:
+        return data
+    floating = data.dtype.kind == "f" and any(dtype.kind == "f" for dtype in dtypes)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for dtype in (each for each in dtypes if each.kind == "f" or not floating):
+            narrow = data.astype(dtype)
+            # Mixed types are compared as float64, which can itself round.
+            if all(
+                np.array_equal(each, data, equal_nan=True) for each in (narrow, narrow.astype(data.dtype))
+            ):
+                return narrow
+    raise DataError(f"This format cannot hold these {data.dtype} values exactly. Convert them, or use NIfTI.")

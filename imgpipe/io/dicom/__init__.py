@@ -1,0 +1,82 @@
+"""DICOM: one file, or a folder that holds one series. It is read, and never written."""
+
+import warnings
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from imgpipe import io
+from imgpipe.compute.devices import thread_count
+from imgpipe.errors import DataError
+from imgpipe.io.common import checked_size, parsing, stacked_image, without_colour
+from imgpipe.io.dicom.frames import Instance, read_instance
+from imgpipe.io.dicom.geometry import arrange
+from imgpipe.values import Image
+
+
+def read(path: Path) -> Image:
+    # pydicom's warnings about odd values can quote a patient's details.
+    with warnings.catch_warnings(action="ignore"):
+        instances = [each for file in io.files_of(path) if (each := read_instance(file, alone=file == path))]
+        _check_one_series(instances, path)
+        with parsing("DICOM"):
+            frames = [frame for instance in instances for frame in instance.frames]
+            order, affine, unit, leading = arrange(frames)
+            pixels = _pixels(instances, order)
+    if pixels.ndim == 5:
+        colours = without_colour(np.moveaxis(pixels, -1, 0))
+        if len(colours) > 1 and len(pixels) > 1:
+            raise DataError(
+                "It holds several frames in colour, but only one axis besides space is supported."
+            )
+        pixels, leading = (colours[:, 0], "channel") if len(colours) > 1 else (colours[0], leading)
+    volumes = pixels.transpose(0, 3, 2, 1)
+    if frames[0].position is None:
+        return stacked_image(volumes[..., 0], leading, "ij", affine, unit)
+    return stacked_image(volumes, leading, "ijk", affine, unit)
+
+
+def write(image: Image, path: Path) -> None:
+    raise DataError("imgpipe does not write DICOM, which needs a patient's details. Use NIfTI.")
+
+
+def _check_one_series(instances: list[Instance], path: Path) -> None:
+    if not instances:
+        if not path.is_dir():
+            raise DataError("It is a DICOM file with no image in it, or is cut short.")
+        raise DataError(
+            "It is a folder with no DICOM image directly in it. Name a series' folder, or image files."
+        )
+    series = Counter(instance.series for instance in instances)
+    if len(series) > 1:
+        listed = ", ".join(
+            f"number {number} in {count} files" for (_, number), count in list(series.items())[:8]
+        )
+        raise DataError(f"It holds {len(series)} series ({listed}). Put each in a folder of its own.")
+
+
+def _pixels(instances: list[Instance], order: np.ndarray) -> np.ndarray:
+    """By volume, slice, row, column and perhaps colour, scaled to their real values."""
+    frames = [frame for instance in instances for frame in instance.frames]
+    if len({instance.shape for instance in instances}) > 1:
+        raise DataError("Its images differ in size, as when a localiser is among them. Move those out.")
+    checked_size((order.size, *instances[0].shape), 2)
+    dtype = np.result_type(*{instance.real_dtype() for instance in instances})
+    pixels = np.empty((order.size, *instances[0].shape), dtype)
+    slots = {id(frames[index]): slot for slot, index in enumerate(order.ravel().tolist())}
+
+    def fill(instance: Instance) -> None:
+        for frame, stored in zip(instance.frames, instance.decode(), strict=True):
+            if id(frame) in slots:  # not a copy of another file
+                out = pixels[slots[id(frame)]]
+                out[...] = stored
+                if frame.slope != 1:
+                    out *= dtype.type(frame.slope)
+                if frame.intercept:
+                    out += dtype.type(frame.intercept)
+
+    with ThreadPoolExecutor(thread_count() if instances[0].compressed else 1) as pool:
+        list(pool.map(fill, instances))
+    return pixels.reshape(*order.shape, *pixels.shape[1:])

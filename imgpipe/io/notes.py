@@ -1,0 +1,54 @@
+"""What imgpipe writes in a header's free text, so that an image comes back as it was.
+
+Other tools copy headers onto other data, so a note counts only where the data fits it.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from imgpipe.values import Image
+from imgpipe.values.image import MILLIMETRES
+
+
+def note_of(image: Image) -> str:
+    facts = {"shape": image.data.shape, "axes": image.axes, "kind": image.kind, "names": image.names}
+    return json.dumps({"imgpipe": facts | {"unit": image.unit, "affine": image.affine.tolist()}})
+
+
+def as_noted(image: Image, note: str | None, placed: bool) -> Image:
+    """`placed` says that the format holds an image's position and orientation itself."""
+    with suppress(ValueError, KeyError, TypeError, RecursionError):  # someone else's text
+        facts = json.loads(note or "")["imgpipe"]
+        if [n for n in facts["shape"] if n > 1] == [n for n in image.data.shape if n > 1]:
+            noted = Image(
+                image.data.reshape(facts["shape"]), facts["affine"], facts["unit"], axes=tuple(facts["axes"])
+            )
+            if _recalibrated(image, noted, placed):
+                noted = image
+            return as_noted_kind(noted, facts["kind"], list(map(str, facts["names"])))
+    return image
+
+
+def _recalibrated(image: Image, noted: Image, placed: bool) -> bool:
+    stated, remembered = (each.affine_mm[:3, [*range(len(noted.shape)), 3]] for each in (image, noted))
+    if not placed:
+        rank = min(len(image.shape), len(noted.shape))
+        stated, remembered = (
+            np.array(each.spacing[-rank:]) * MILLIMETRES[each.unit or "mm"] for each in (image, noted)
+        )
+    return image.unit is not None and not np.allclose(stated, remembered, 1e-5, 1e-9)
+
+
+def as_noted_kind(image: Image, kind: str, names: Sequence[str]) -> Image:
+    data = image.data
+    if kind == "mask" and data.dtype == np.uint8 and ((data == 0) | (data == data.max())).all():
+        return image.with_data(data > 0, "mask")
+    if kind == "labels" and data.dtype.kind in "iu":
+        return image.with_data(data, "labels", tuple(names))
+    if kind == "memberships" and image.leading_axis:
+        return replace(image, kind="memberships", axes=("class", *image.spatial_axes), names=tuple(names))
+    return image

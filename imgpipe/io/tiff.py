@@ -1,0 +1,188 @@
+"""TIFF, with the axes and the voxel size that OME's or ImageJ's metadata give. It is written as OME-TIFF."""
+
+import itertools
+import logging
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from imgpipe.compute.devices import thread_count
+from imgpipe.errors import DataError, warn
+from imgpipe.files import atomic_write
+from imgpipe.io.common import (
+    ALL_DTYPES,
+    affine_from,
+    checked_size,
+    in_dtype,
+    parsing,
+    stacked_image,
+    without_colour,
+)
+from imgpipe.io.notes import as_noted, note_of
+from imgpipe.values import Image
+from imgpipe.values.length import known_unit
+
+_LEADING = {"T": "time", "C": "channel", "S": "channel"}
+_UNNAMED = "QI"  # pages of no stated meaning, which count as slices
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+_COARSEST_UM = 20  # a coarser resolution is a setting for print, such as 300 dpi
+_LOST_PAGES = re.compile(
+    r"page offset|TiffTag 270 |corrupt|missing|failed to (read|reshape)|cannot read", re.IGNORECASE
+)
+_NO_UUID = "00000000-0000-0000-0000-000000000000"  # tifffile's own holds the time and the machine's address
+_BIG = (4 << 30) - (32 << 20)
+
+
+def files(path: Path) -> list[Path]:
+    return [path]
+
+
+def read(path: Path) -> Image:
+    with parsing("TIFF"), _refusing_lost_pages(), tifffile.TiffFile(path) as file:
+        data, letters = _voxels(file)
+        description = (
+            ElementTree.fromstring(file.ome_metadata).find("{*}Image") if file.ome_metadata else None
+        )
+        if "S" in letters and file.pages.first.photometric in (
+            tifffile.PHOTOMETRIC.RGB,
+            tifffile.PHOTOMETRIC.YCBCR,
+        ):
+            data = np.moveaxis(
+                without_colour(np.moveaxis(data, letters.index("S"), 0)[:3]), 0, letters.index("S")
+            )
+        elif "S" in letters and any(file.pages.first.extrasamples):  # grey and alpha
+            data = data.take([0], letters.index("S"))
+        image = _arranged(data, letters)
+        sizes, unit = _voxel_size(file, description, image.spatial_axes)
+    image = replace(image, affine=affine_from(np.diag(sizes)), unit=unit)
+    return as_noted(
+        image, None if description is None else description.findtext("{*}Description"), placed=False
+    )
+
+
+@contextmanager
+def _refusing_lost_pages() -> Iterator[None]:
+    """tifffile only logs that it skipped pages, or filled them with zeros."""
+    thread, complaints = threading.get_ident(), []
+
+    def divert(record: logging.LogRecord) -> bool:
+        if record.thread == thread and _LOST_PAGES.search(record.getMessage()):
+            complaints.append(record.getMessage().rpartition("> ")[2])
+        return record.thread != thread
+
+    tifffile.logger().addFilter(divert)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(divert)
+    if complaints:
+        raise ValueError(complaints[0])
+
+
+def _voxels(file: tifffile.TiffFile) -> tuple[np.ndarray, str]:
+    largest = max(series.size for series in file.series)
+    main = [series for series in file.series if series.size > largest / 4]  # without thumbnails
+    first = main[0]
+    if any((series.shape, series.dtype) != (first.shape, first.dtype) for series in main):
+        raise DataError(f"It holds {len(main)} images of different sizes or types. Save them separately.")
+    checked_size((len(main), *first.shape), first.dtype.itemsize)
+    arrays = [series.asarray(maxworkers=thread_count()) for series in main]
+    if len(arrays) == 1:
+        return arrays[0], first.axes
+    # OME's images are separate positions. In other files they are pages that were added one by one.
+    return np.stack(arrays), ("R" if file.is_ome else "I") + first.axes
+
+
+def _arranged(data: np.ndarray, letters: str) -> Image:
+    """Several axes before space become one, whose names say what each volume is."""
+    varied = [axis for axis, letter in enumerate(letters) if data.shape[axis] > 1 and letter not in "YX"]
+    slices = [axis for axis in varied if letters[axis] == "Z"] or [
+        a for a in varied if letters[a] in _UNNAMED
+    ]
+    spatial = [*slices[-1:], letters.index("Y"), letters.index("X")]
+    leading = [axis for axis in varied if axis not in spatial]
+    rest = [axis for axis in range(data.ndim) if axis not in leading + spatial]
+    volumes = data.transpose(*rest, *leading, *spatial).reshape(-1, *(data.shape[axis] for axis in spatial))
+    meanings = [_LEADING.get(letters[axis], "item") for axis in leading]
+    image = stacked_image(
+        volumes, meanings[0] if len(set(meanings)) == 1 else "item", "zyx"[-len(spatial) :], np.eye(4), None
+    )
+    if len(leading) < 2:
+        return image
+    parts = [
+        [f"{meaning} {n}" for n in range(data.shape[axis])]
+        for meaning, axis in zip(meanings, leading, strict=True)
+    ]
+    return replace(image, names=tuple(map(" ".join, itertools.product(*parts))))
+
+
+def _voxel_size(file: tifffile.TiffFile, ome: Any, axes: tuple[str, ...]) -> tuple[list[float], str | None]:
+    stated = _stated_sizes(file, ome)
+    units = {axis: known_unit(unit) for axis, (size, unit) in stated.items() if size > 0}
+    known = [axis for axis in axes if axis in units and units[axis][0]]
+    if len(known) < len(axes):
+        if known:
+            warn("The file states a pixel size but no distance between slices, so all sizes are in voxels.")
+        return [1.0] * len(axes), None
+    unit = units["x"][0]
+    finer = {"um": 1e-3, "mm": 1.0}
+    return [
+        stated[axis][0] * units[axis][1] * finer[units[axis][0] or ""] / finer[unit or ""] for axis in axes
+    ], unit
+
+
+def _stated_sizes(file: tifffile.TiffFile, ome: Any) -> dict[str, tuple[float, str]]:
+    if ome is not None:
+        pixels = ome.find("{*}Pixels").attrib
+        keys = {axis: f"PhysicalSize{axis.upper()}" for axis in "zyx"}
+        return {
+            axis: (float(pixels.get(key, 0)), pixels.get(f"{key}Unit", "um")) for axis, key in keys.items()
+        }
+    page = file.pages.first
+    x, y = (1 / each if each else 0 for each in page.resolution)
+    if (imagej := file.imagej_metadata) and "unit" in imagej:
+        sizes = {
+            "z": abs(float(imagej.get("spacing", 1))),
+            "y": y,
+            "x": x,
+        }  # ImageJ leaves out a spacing of 1
+        return {axis: (size, str(imagej.get(f"{axis}unit", imagej["unit"]))) for axis, size in sizes.items()}
+    unit, factor = known_unit(_RESOLUTION_UNITS.get(page.resolutionunit, ""))
+    factor *= 1000 if unit == "mm" else 1
+    return {"y": (y * factor, "um"), "x": (x * factor, "um")} if unit and x * factor < _COARSEST_UM else {}
+
+
+def write(image: Image, path: Path) -> None:
+    if len(image.shape) < 2:
+        raise DataError("A TIFF needs at least two axes. Use NIfTI.")
+    data, letters = in_dtype(image.data, ALL_DTYPES[:-2]), "ZYX"[-len(image.shape) :]
+    leading = {None: "", "time": "T"}.get(image.leading_axis, "C")
+    metadata: dict[str, Any] = {"axes": leading + letters, "Description": note_of(image), "UUID": _NO_UUID}
+    options: dict[str, Any] = {}
+    if image.unit:
+        micrometres = (np.linalg.norm(image.affine_mm[:3, : len(letters)], axis=0) * 1000).tolist()
+        metadata |= {f"PhysicalSize{letter}": size for letter, size in zip(letters, micrometres, strict=True)}
+        options |= {
+            "resolution": (1e4 / micrometres[-1], 1e4 / micrometres[-2]),
+            "resolutionunit": "CENTIMETER",
+        }
+    if image.kind in ("mask", "labels"):
+        options |= {"compression": "zlib", "compressionargs": {"level": 1}, "maxworkers": thread_count()}
+    with atomic_write(path) as stream:
+        tifffile.imwrite(
+            stream,
+            data,
+            ome=True,
+            bigtiff=data.nbytes > _BIG,
+            photometric="minisblack",
+            metadata=metadata,
+            **options,
+        )

@@ -1,0 +1,149 @@
+"""The exact Euclidean distance transform, and the morphology that follows from it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from imgpipe.compute import Array, batch_size, helper, kernel, namespace
+from imgpipe.compute.language import Flags, Floats, Ints, f32, float_from, i64
+from imgpipe.compute.maths import INFINITY_BITS
+from imgpipe.ops.grid import Layout, strides_of
+
+_ROUNDING = 1 + 1e-6  # so that a ball holds the voxels that lie exactly on its surface
+_LINES_PER_STACK = 64
+
+
+def distance(mask: Array, spacing: Sequence[float]) -> Array:
+    """From each voxel to the nearest one outside the mask, in float32. It is infinite if there is none.
+
+    >>> distance(np.array([0, 1, 1, 1, 0], bool), [2.0]).tolist()
+    [0.0, 2.0, 4.0, 2.0, 0.0]
+    """
+    layout, xp, finest = Layout(mask), namespace(mask), min(spacing)
+    volume = layout.mask(mask)
+    sizes = layout.per_axis([size / finest for size in spacing], 1.0)
+    # The slowest axis goes first, so that a CPU scans many lines at once in vector registers.
+    first, *others = [axis for axis in range(3) if volume.shape[axis] > 1] or [2]
+    current, batch = xp.empty(volume.shape, np.float32), batch_size(volume)
+    lines = strides_of(volume.shape)[first]
+    _scan(-(-lines // batch), batch, lines, volume.shape[first], sizes[first], volume, current)
+    spare, batch = xp.empty_like(current), min(batch, _LINES_PER_STACK)
+    for axis in others:
+        length, stride = volume.shape[axis], strides_of(volume.shape)[axis]
+        outer, inner = xp.arange(0, volume.size, length * stride), xp.arange(stride)
+        starts = (outer[:, None] + inner).ravel()
+        stacks = xp.empty((-(-starts.size // batch), length), np.int32)
+        line = length, stride, sizes[axis] ** 2
+        _lower_envelopes(len(stacks), batch, starts.size, starts, *line, current, stacks, spare)
+        current, spare = spare, current
+    _take_root(current.size, finest, current)
+    return layout.restore(current)
+
+
+def dilate(mask: Array, radii: Sequence[float]) -> Array:
+    """By an ellipsoid with these radii in voxels."""
+    if not min(radii):
+        return mask
+    return distance(~mask, [1 / radius for radius in radii]) <= np.float32(_ROUNDING)
+
+
+def erode(mask: Array, radii: Sequence[float]) -> Array:
+    """The image's edge does not erode."""
+    return ~dilate(~mask, radii)
+
+
+@kernel(grain=1)
+def _scan(nth: int, batch: int, lines: int, length: int, size: f32, mask: Flags, out: Floats) -> None:
+    """The squared distance along each line, by counting forwards and then backwards."""
+    first = nth * batch
+    last = min(first + batch, lines)
+    for p in range(first, last):
+        out[p] = float_from(INFINITY_BITS) if mask[p] else f32(0)
+    for along in range(1, length):
+        for p in range(along * lines + first, along * lines + last):
+            further = out[p - lines] + f32(1)
+            out[p] = further if mask[p] else f32(0)
+    for back in range(1, length):
+        along = length - back
+        for p in range(along * lines + first, along * lines + last):
+            steps = out[p]
+            out[p - lines] = min(out[p - lines], steps + f32(1))
+            out[p] = (steps * size) * (steps * size)
+    for p in range(first, last):
+        out[p] = (out[p] * size) * (out[p] * size)
+
+
+@helper
+def _parabola(site: i64, at: int, start: i64, stride: int, weight: f32, squared: Floats) -> f32:
+    return squared[start + site * stride] + weight * f32(at - site) * f32(at - site)
+
+
+@helper
+def _is_hidden(
+    left: i64, middle: i64, right: int, start: i64, stride: int, weight: f32, squared: Floats
+) -> bool:
+    """Whether the middle parabola is nowhere the lowest (Maurer et al. 2003)."""
+    before = f32(middle - left)
+    after = f32(right - middle)
+    own = squared[start + middle * stride]
+    excess = after * (own - squared[start + left * stride]) + before * (own - squared[start + right * stride])
+    return bool(excess > weight * before * after * (before + after))
+
+
+@kernel(grain=1)
+def _lower_envelopes(
+    nth: int,
+    batch: int,
+    lines: int,
+    starts: Ints,
+    length: int,
+    stride: int,
+    weight: f32,
+    squared: Floats,
+    stacks: Ints,
+    out: Floats,
+) -> None:
+    base = nth * length
+    infinity = float_from(INFINITY_BITS)
+    for line in range(nth * batch, min((nth + 1) * batch, lines)):
+        start = starts[line]
+        at = 0
+        while at < length:
+            if squared[start + at * stride] == f32(0):
+                out[start + at * stride] = f32(0)
+                at += 1
+                continue
+            # A run inside the mask needs no site beyond the zeros at its two ends.
+            first = at
+            top = base - 1
+            if at > 0:
+                top += 1
+                stacks[top] = at - 1
+            inside = True
+            while inside and at < length:
+                value = squared[start + at * stride]
+                inside = value > f32(0)
+                if value < infinity:
+                    while top > base and _is_hidden(
+                        i64(stacks[top - 1]), i64(stacks[top]), at, start, stride, weight, squared
+                    ):
+                        top -= 1
+                    top += 1
+                    stacks[top] = at
+                at += 1
+            site = base
+            for x in range(first, at):
+                least = infinity
+                while site <= top:
+                    height = _parabola(i64(stacks[site]), x, start, stride, weight, squared)
+                    if height > least:
+                        break
+                    least = height
+                    site += 1
+                site = max(site - 1, base)
+                out[start + x * stride] = least
+
+
+@kernel(grain=1 << 17)
+def _take_root(i: int, unit: f32, squared: Floats) -> None:
+    squared[i] = np.sqrt(squared[i]) * unit

@@ -1,0 +1,103 @@
+"""The typical radius of bright objects, from the scale at which the image is most blob-like.
+
+A band-pass filter of the objects' size answers with rare, large, positive values, while noise and
+shading answer symmetrically. The mean cube of the answer therefore peaks at that size.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpipe.compute import Array, kernel, namespace
+from imgpipe.compute.language import Floats, Sums, f32
+from imgpipe.compute.maths import is_finite
+from imgpipe.ops.grid import Layout, as_float32
+from imgpipe.ops.histogram import Histogram, histogram
+from imgpipe.ops.separable import blur
+from imgpipe.ops.thresholds import li
+
+_RADIUS_PER_SIGMA = 1.6
+_CEILING = 6  # times the threshold, so that bright debris does not outvote the objects
+_FAVOUR_SMALL = 0.25  # over the clusters that the objects form
+_LEAST_SIDE = 8
+_SIGNIFICANT = 7  # the skewness that noise does not reach, times the root of the number of samples
+_LEAST_SKEWNESS = 0.15
+_ABOVE_WHITE = 4
+_LEAST_EDGE = 0.005
+
+
+class _Band(NamedTuple):
+    sigma: float
+    score: float
+    stands_out: bool
+
+
+def typical_radius(image: Array, spacing: Sequence[float]) -> float | None:
+    """In the unit of `spacing`, or None if nothing stands out from the noise."""
+    layout = Layout(image)
+    volume = layout.volume(as_float32(image), "image")
+    values = histogram(volume)
+    if len(values.levels) < 2:
+        return None
+    low, middle = values.quantiles(0.01, 0.5)
+    span = _CEILING * (li(Histogram(values.counts, np.maximum(values.levels, low))) - low)
+    levelled = namespace(volume).empty_like(volume)
+    _level(volume.size, low, middle, 1 / (span or values.levels[-1] - values.levels[0]), volume, levelled)
+    bands = list(_bands(levelled, layout.per_axis(spacing, math.inf)))
+    scores = [band.score for band in bands] + [0.0]
+    extent = max(np.multiply(image.shape, spacing))
+    summits = [
+        (band.score, band.sigma * 2 ** (_vertex(*scores[k - 1 : k + 2]) / 2))
+        for k, band in enumerate(bands)
+        if k and band.stands_out and scores[k - 1] < band.score >= scores[k + 1]
+        # A blob as large as the image is vignetting, unless it has an edge that finer bands see.
+        if band.sigma < extent / 16 or scores[max(k - 4, 0)] > _LEAST_EDGE * band.score
+    ]
+    if not summits:
+        return None
+    # Rounded, so that both devices go on with the same number.
+    return float(f"{_RADIUS_PER_SIGMA * max(summits)[1] / min(spacing):.3g}") * min(spacing)
+
+
+def _bands(volume: Array, spacing: Sequence[float]) -> Iterator[_Band]:
+    """Differences of Gaussians, two to an octave, on a pyramid whose axes halve as the blur allows."""
+    sizes = np.where(np.array(volume.shape) > 1, spacing, math.inf)
+    sigma = float(sizes.min())
+    smooth = blur(volume, (sigma / sizes).tolist())
+    white, thinned = None, 1
+    while max(smooth.shape) >= _LEAST_SIDE:
+        for _ in range(2):
+            smoother = blur(smooth, (sigma / sizes).tolist())
+            square, cube = _moments(smooth.size, smooth, smoother) / smooth.size
+            cell = np.maximum(2 * sigma / sizes, 1)  # the voxels that one independent sample spans
+            white = square * cell.prod() * thinned if white is None else white
+            chance = _SIGNIFICANT * math.sqrt(cell.prod() / smooth.size)
+            # Too few samples cannot beat chance, but can still show more power than white noise has.
+            structured = square * cell.prod() * thinned > _ABOVE_WHITE * white
+            skewed = cube > max(0 if structured else chance, _LEAST_SKEWNESS) * square**1.5
+            yield _Band(sigma, cube / sigma**_FAVOUR_SMALL, skewed)
+            smooth, sigma = smoother, sigma * math.sqrt(2)
+        steps = np.where(sigma > 1.9 * sizes, 2, 1)
+        smooth = namespace(smooth).ascontiguousarray(
+            smooth[tuple(slice(None, None, n) for n in steps.tolist())]
+        )
+        sizes, thinned = sizes * steps, thinned * steps.prod()
+
+
+def _vertex(before: float, here: float, after: float) -> float:
+    return (before - after) / (2 * (before - 2 * here + after))
+
+
+@kernel(grain=1 << 17)
+def _level(i: int, low: f32, middle: f32, scale: f32, values: Floats, out: Floats) -> None:
+    value = values[i] if is_finite(values[i]) else middle
+    out[i] = min((value - low) * scale, f32(1))
+
+
+@kernel(sums=2, grain=1 << 16)
+def _moments(i: int, totals: Sums, smooth: Floats, smoother: Floats) -> None:
+    band = smooth[i] - smoother[i]
+    totals[0] += band * band
+    totals[1] += band * band * band

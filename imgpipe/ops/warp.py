@@ -1,0 +1,88 @@
+"""Sample an image on any other grid."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from imgpipe.compute import Array, Kernel, helper, kernel, namespace
+from imgpipe.compute.language import Constants, Floats, Ints, Numbers, f32, i64, scratch
+from imgpipe.compute.maths import is_finite
+from imgpipe.ops.grid import Layout, as_float32, strides_of
+
+_ON_A_VOXEL = f32(1e-3)
+
+
+def warp(image: Array, matrix: np.ndarray, shape: Sequence[int], nearest: bool, outside: float = 0) -> Array:
+    """`matrix` takes an index of the result, with a 1 appended, to an index of the image.
+
+    The result is linear and float32, or with `nearest` in the image's dtype. It is `outside` past the
+    outer faces of the image's voxels.
+    """
+    layout, xp = Layout(image), namespace(image)
+    volume = layout.volume(image if nearest else as_float32(image), "image")
+    # The result takes the image's memory order, so that both are walked along their rows.
+    order = layout.per_axis(range(image.ndim), -1)
+    padded = np.zeros((image.ndim + 1, image.ndim + 2))
+    padded[:-1, :-2], padded[:-1, -2] = matrix[:, :-1], matrix[:, -1]
+    terms = padded[np.ix_(order, [*order, -2])]
+    out = xp.full(layout.per_axis(shape, 1), outside, volume.dtype)
+    source, target = (each.view(f"u{each.itemsize}") if nearest else each for each in (volume, out))
+    geometry = volume.shape, strides_of(volume.shape), tuple(terms.ravel().tolist())
+    _sampler(nearest)(out.shape, out.shape, *geometry, source, target)
+    return layout.restore(out)
+
+
+@helper
+def _between(first: f32, second: f32, share: f32) -> f32:
+    """A voxel with no real share must not pass on its NaN."""
+    mixed = first + share * (second - first)
+    spared = first if share < _ON_A_VOXEL else second if share > f32(1) - _ON_A_VOXEL else mixed
+    return mixed if is_finite(mixed) else spared
+
+
+@helper
+def _in_plane(p: i64, steps: Ints, shares: Floats, source: Numbers) -> f32:
+    near = _between(f32(source[p]), f32(source[p + steps[2]]), shares[2])
+    far = _between(f32(source[p + steps[1]]), f32(source[p + steps[1] + steps[2]]), shares[2])
+    return _between(near, far, shares[1])
+
+
+@cache
+def _sampler(nearest: bool) -> Kernel:
+    rounding = f32(0.5) + _ON_A_VOXEL if nearest else f32(0)
+
+    @kernel()
+    def sample(
+        z: int,
+        y: int,
+        x: int,
+        shape: Constants,
+        lengths: Constants,
+        strides: Constants,
+        terms: Constants,
+        source: Numbers,
+        out: Numbers,
+    ) -> None:
+        shares = scratch(f32, 3)
+        steps = scratch(i64, 3)
+        corner = i64(0)
+        for axis in range(3):
+            row = terms[4 * axis] * f32(z) + terms[4 * axis + 1] * f32(y) + terms[4 * axis + 3]
+            at = row + terms[4 * axis + 2] * f32(x)
+            last = f32(lengths[axis] - 1)
+            if at < f32(-0.5) - _ON_A_VOXEL or at > last + f32(0.5) + _ON_A_VOXEL:
+                return
+            at = min(max(at, f32(0)), last)
+            whole = i64(at + rounding)
+            corner += whole * strides[axis]
+            shares[axis] = at - f32(whole)
+            steps[axis] = strides[axis] if at < last else 0
+        p = (z * shape[1] + y) * shape[2] + x
+        if nearest:
+            out[p] = source[corner]
+        else:
+            near = _in_plane(corner, steps, shares, source)
+            out[p] = _between(near, _in_plane(corner + steps[0], steps, shares, source), shares[0])
+
+    return sample

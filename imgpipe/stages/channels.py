@@ -1,0 +1,89 @@
+"""Stages that add or remove an axis."""
+
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from imgpipe.compute import namespace
+from imgpipe.errors import DataError
+from imgpipe.ops.grid import as_float32
+from imgpipe.stages.declare import stage
+from imgpipe.values import AnyImage, Image
+from imgpipe.values.image import LEADING_AXES
+
+
+@stage(halo=0, whole=LEADING_AXES)
+def pick(image: AnyImage, index: Annotated[int, Field(ge=0)] | None = None) -> Image:
+    """Take one channel, time point or class.
+
+    Args:
+        image: The image.
+        index: Which one, counting from 0. It can be left out if only one is not blank.
+    """
+    if index is None and image.leading_axis:
+        filled = [n for n, volume in enumerate(image.data) if volume.min() != volume.max()]
+        if len(filled) > 1:
+            raise DataError(
+                f"The image has {image.describe_volumes()}. Choose one with this step's index, "
+                "as in --set STEP.index=0."
+            )
+        index = filled[0] if filled else 0
+    return image.pick(index or 0)
+
+
+@stage(halo=0, whole=["channel"])
+def stack(images: list[Image]) -> Image:
+    """Make images the channels of one.
+
+    Args:
+        images: The images, in order.
+    """
+    channels = [channel for image in images for channel in image.volumes()]
+    return images[0].with_data(namespace(channels[0]).stack(channels), names=())
+
+
+@stage(whole=LEADING_AXES)
+def project(
+    image: Image,
+    axis: Literal["slices", "time", "channel", "i", "j", "k", "z", "y", "x"] = "slices",
+    method: Literal["max", "min", "mean", "sum"] = "max",
+) -> Image:
+    """Collapse one axis.
+
+    Args:
+        image: The image.
+        axis: The axis's name. The slices are z in a TIFF, and k in a scan. A 2D image has none, and stays.
+        method: How to combine the values along it. NaN voxels do not count.
+    """
+    if axis == "slices" and len(image.shape) < 3:
+        return image
+    name = ("z" if "z" in image.axes else image.axes[-1]) if axis == "slices" else axis
+    if name not in image.axes or image.spatial_axes == (name,):
+        raise DataError(f"The image has the axes {', '.join(image.axes)}, so '{name}' cannot be projected.")
+    data = _reduced(image.data, image.axes.index(name), method)
+    if name == image.leading_axis:
+        return image.with_data(data, names=())
+    gone = image.spatial_axes.index(name)
+    order = [*(each for each in range(3) if each != gone), gone, 3]
+    kept = tuple(each for each in image.spatial_axes if each != name)
+    # Axes with names of their own are also the world's.
+    affine = image.affine[order if image.has_own_axes else slice(None)][:, order]
+    spatial = kept if image.has_own_axes else tuple("ijk"[: len(kept)])
+    return replace(image, data=data, affine=affine, axes=(*image.axes[: data.ndim - len(kept)], *spatial))
+
+
+def _reduced(data: np.ndarray, axis: int, method: str) -> np.ndarray:
+    xp = namespace(data)
+    if data.dtype.kind != "f" or not (missing := xp.isnan(data)).any():
+        result = getattr(data, method)(axis, **({} if method in ("max", "min") else {"dtype": np.float64}))
+        return result if method in ("max", "min") else as_float32(result)
+    present = (~missing).sum(axis)
+    filled = xp.where(missing, data.dtype.type({"max": -np.inf, "min": np.inf}.get(method, 0)), data)
+    result = (
+        _reduced(filled, axis, "sum") / xp.maximum(present, 1)
+        if method == "mean"
+        else _reduced(filled, axis, method)
+    )
+    return as_float32(xp.where(present > 0, result, np.nan))

@@ -1,0 +1,159 @@
+"""Stages from intensities to intensities."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from imgpipe.compute import namespace, to_host
+from imgpipe.errors import DataError, UsageError, warn
+from imgpipe.ops import denoise, separable
+from imgpipe.ops.grid import as_float32, count, count_undefined
+from imgpipe.ops.histogram import histogram
+from imgpipe.stages.declare import stage
+from imgpipe.values import Image, Length, Mask
+
+Percentile = Annotated[float, Field(ge=0, le=100)]
+_NOTABLE_GAP = 0.02
+_PAIRS = 100_000
+_GROUPS = 64
+
+
+@stage
+def gaussian(image: Image, sigma: Length = Length(1)) -> Image:
+    """Blur with a Gaussian.
+
+    Args:
+        image: The image.
+        sigma: The standard deviation.
+    """
+    return image.with_data(separable.gaussian(image.data, sigma.voxels(image)))
+
+
+@stage
+def median(image: Image, radius: Length = Length(1)) -> Image:
+    """Take the median over a ball.
+
+    Args:
+        image: The image.
+        radius: The ball's radius.
+    """
+    return image.with_data(denoise.median(image.data, radius.voxels(image)))
+
+
+@stage(halo=1)
+def despeckle(image: Image) -> Image:
+    """Remove hot and dead pixels, by holding each within the range of its face neighbours.
+
+    Args:
+        image: The image.
+    """
+    return image.with_data(denoise.despeckle(image.data))
+
+
+@stage
+def bilateral(
+    image: Image, sigma: Length = Length(1.5), strength: Annotated[float, Field(gt=0)] = 1.0
+) -> Image:
+    """Remove noise and keep edges, by averaging the neighbours that are alike.
+
+    Args:
+        image: The image. Its noise is estimated from it.
+        sigma: The standard deviation of the neighbours' weights by distance.
+        strength: The contrast that counts as alike, in standard deviations of the noise.
+    """
+    return image.with_data(denoise.bilateral(image.data, sigma.voxels(image), strength))
+
+
+@stage
+def gradient_magnitude(image: Image, sigma: Length = Length(1)) -> Image:
+    """The steepness of the image, for each unit of length.
+
+    Args:
+        image: The image.
+        sigma: The blur to apply first.
+    """
+    xp, smooth = namespace(image.data), separable.gaussian(image.data, sigma.voxels(image))
+    squares = xp.zeros_like(smooth)
+    for axis, size in enumerate(image.square_spacing):
+        if image.shape[axis] > 1:
+            squares += xp.square(xp.gradient(smooth, size, axis=axis))
+    return image.with_data(xp.sqrt(squares))
+
+
+@stage
+def subtract_background(image: Image, radius: Length) -> Image:
+    """Keep what is brighter than its surroundings and narrower than a box: a white top-hat.
+
+    Args:
+        image: The image, best smoothed first, since the background follows its darkest values.
+        radius: Half the box's side. It must exceed the objects' radius.
+    """
+    values, radii = as_float32(image.data), radius.voxels(image)
+    background = separable.box_extreme(separable.box_extreme(values, radii, "min"), radii, "max")
+    with np.errstate(invalid="ignore"):
+        return image.with_data(values - background)
+
+
+@stage
+def normalise(
+    image: Image,
+    mask: Mask | None = None,
+    method: Literal["percentiles", "zscore"] = "percentiles",
+    low: Percentile = 1,
+    high: Percentile = 99.8,
+    clip: bool = False,
+) -> Image:
+    """Take two percentiles to 0 and 1, or the mean to 0 and the standard deviation to 1.
+
+    Args:
+        image: The image. A constant one becomes 0.
+        mask: The voxels to take the statistics from.
+        method: Which statistics.
+        low: The percentile that becomes 0.
+        high: The percentile that becomes 1.
+        clip: Hold the result between 0 and 1.
+    """
+    if low >= high:
+        raise UsageError(f"low is {low:g}, but must be below high, which is {high:g}.")
+    values = histogram(image.data, mask.data if mask else None)
+    if not values.levels.size:
+        raise DataError(
+            "The mask is empty, or every voxel in it is NaN, so there is nothing to normalise by."
+        )
+    if method == "zscore":
+        zero = np.average(values.levels, weights=values.counts)
+        span = np.sqrt(np.average((values.levels - zero) ** 2, weights=values.counts))
+    else:
+        zero, one = values.quantiles(low / 100, high / 100)
+        span = one - zero or np.ptp(values.levels)
+    scaled = (as_float32(image.data) - np.float32(zero)) / np.float32(span or 1)
+    return image.with_data(scaled.clip(0, 1) if clip else scaled)
+
+
+@stage
+def fill_missing(image: Image, guide: Image, mask: Mask | None = None) -> Image:
+    """Replace each NaN voxel by the image's usual value where another image looks as it does there.
+
+    Args:
+        image: The image with gaps, as `align` leaves them.
+        guide: An image without them.
+        mask: The voxels to learn from.
+    """
+    xp, values, known = namespace(image.data), as_float32(image.data), as_float32(guide.data)
+    if not count_undefined(values):
+        return image
+    missing = ~xp.isfinite(values)
+    wanted = mask.data if mask else xp.ones_like(missing)
+    shown = wanted & ~missing & xp.isfinite(known)
+    if not count(shown):
+        raise DataError("The mask is empty, or the image is NaN throughout it.")
+    if (share := count(wanted & missing) / count(wanted)) > _NOTABLE_GAP:
+        warn(f"{share:.0%} of the voxels were missing, and were filled in from the guide.")
+    step = -(-count(shown) // _PAIRS)
+    causes, effects = (to_host(each[shown][::step].copy()) for each in (known, values))
+    groups = np.array_split(causes.argsort(kind="stable"), min(_GROUPS, len(causes)))
+    curve = (xp.asarray([np.median(each[group]) for group in groups]) for each in (causes, effects))
+    filled = values.copy("K")
+    filled[missing] = xp.interp(known[missing], *curve)
+    return image.with_data(filled)

@@ -1,0 +1,108 @@
+"""Stages that divide voxels by their value alone."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from imgpipe.compute import Array, namespace
+from imgpipe.errors import plural, warn
+from imgpipe.ops import separable, thresholds
+from imgpipe.ops.grid import as_float32, count_undefined
+from imgpipe.ops.histogram import histogram
+from imgpipe.stages.declare import radius_in, stage
+from imgpipe.values import Image, Labels, Length, Mask, Table
+
+
+@stage
+def threshold(
+    image: Image,
+    mask: Mask | None = None,
+    scale: Table | None = None,
+    method: Literal["otsu", "li"] = "otsu",
+    value: float | None = None,
+    above_noise: Annotated[float, Field(ge=0)] | None = None,
+    invert: bool = False,
+) -> Mask:
+    """The voxels above one threshold.
+
+    Args:
+        image: The image. A constant one has no threshold of its own, and gives an empty mask.
+        mask: The voxels to choose the threshold from, and to keep.
+        scale: A table from object_size. If that found no objects, the mask is empty.
+        method: How to choose the threshold. Li's suits objects of unequal brightness.
+        value: A fixed threshold, in place of the method's.
+        above_noise: If background fills most of the image, keep the method's threshold this many
+            standard deviations above it.
+        invert: Take the voxels at or below the threshold.
+    """
+    data, level = image.data, value
+    if level is None:
+        values = histogram(data, mask.data if mask else None)
+        if len(values.levels) > 1:
+            level = getattr(thresholds, method)(values)
+            if above_noise is not None:
+                level = max(level, thresholds.noise_ceiling(values, above_noise))
+    if level is None or (scale and radius_in(scale) is None):
+        return image.with_data(namespace(data).zeros_like(data, bool), "mask")
+    return _within(image, data <= level if invert else data > level, mask, "mask", report=True)
+
+
+@stage
+def multi_otsu(
+    image: Image, mask: Mask | None = None, classes: Annotated[int, Field(ge=2, le=5)] = 3
+) -> Labels:
+    """Divide voxels by several thresholds into classes, numbered from 1 for the darkest.
+
+    Args:
+        image: The image.
+        mask: The voxels to classify.
+        classes: How many classes.
+    """
+    values, labels = (
+        histogram(image.data, mask.data if mask else None),
+        namespace(image.data).ones_like(image.data, np.uint8),
+    )
+    for level in thresholds.multi_otsu(values, classes) if values.levels.size else ():
+        labels += image.data >= level
+    return _within(image, labels, mask, "labels", report=True)
+
+
+@stage
+def local_threshold(
+    image: Image,
+    radius: Length,
+    mask: Mask | None = None,
+    reference: Literal["mean", "max"] = "mean",
+    factor: float = 1.0,
+    offset: float = 0.0,
+) -> Mask:
+    """The voxels above factor × reference + offset, with the reference taken from their surroundings.
+
+    Args:
+        image: The image.
+        radius: For the mean, a Gaussian's standard deviation. For the max, half a box's side.
+        mask: The voxels to keep.
+        reference: The local mean follows shading. The local max outlines dim and bright objects alike.
+        factor: The share of the reference to exceed.
+        offset: Added to that, in the image's values.
+    """
+    values, radii = as_float32(image.data), radius.voxels(image)
+    local = (
+        separable.gaussian(values, radii)
+        if reference == "mean"
+        else separable.box_extreme(values, radii, "max")
+    )
+    return _within(image, thresholds.above(values, local, factor, offset), mask, "mask", report=mask is None)
+
+
+def _within(
+    image: Image, result: Array, mask: Mask | None, kind: Literal["mask", "labels"], report: bool
+) -> Image:
+    if image.data.dtype.kind == "f" and (undefined := count_undefined(as_float32(image.data))):
+        result *= namespace(result).isfinite(image.data)
+        if report:
+            warn(f"Left out {plural(undefined, 'NaN or infinite voxel')}.")
+    if mask:
+        result *= mask.data
+    return image.with_data(result, kind)
