@@ -19,12 +19,16 @@ from benchmarks import data
 from benchmarks.timing import timed
 from tests import writers
 
-_REPEATS = 9
+_REPEATS = 15
 
 
-def compare(what: str, ours: Callable[[], Any], **peers: Callable[[], Any]) -> None:
+def compare(what: str, ours: Callable[[], Any], *written: Path, **peers: Callable[[], Any]) -> None:
     """In turns, so that all see the same state of the disk's cache."""
-    rounds = [[timed(work)[0] for work in (ours, *peers.values())] for _ in range(_REPEATS + 1)]
+    rounds = []
+    for _ in range(_REPEATS + 1):
+        for path in written:  # replacing a file makes some file systems wait for the disk
+            path.unlink(missing_ok=True)
+        rounds.append([timed(work)[0] for work in (ours, *peers.values())])
     own, *others = np.median(rounds[1:], axis=0)
     beside = (
         f"{name} {seconds * 1000:.1f} ms, {seconds / own:.2f}×"
@@ -48,7 +52,12 @@ def nifti(folder: Path, scans: dict[str, imgpipe.Image]) -> None:
         np.asarray(nibabel.load(folder / "theirs.nii.gz").dataobj)
 
     for name, scan in scans.items():
-        compare(f".nii.gz round trip, {name}", partial(ours, scan), nibabel=partial(theirs, scan))
+        compare(
+            f".nii.gz round trip, {name}",
+            partial(ours, scan),
+            *folder.iterdir(),
+            nibabel=partial(theirs, scan),
+        )
 
 
 def itk_formats(folder: Path, scan: imgpipe.Image) -> None:
@@ -60,7 +69,13 @@ def itk_formats(folder: Path, scan: imgpipe.Image) -> None:
             what = f"Read {suffix}{', compressed' * compressed}"
             compare(what, partial(imgpipe.read, path), SimpleITK=partial(_itk_read, path), **also)
         theirs = partial(writers.itk, scan.data, folder / f"b{suffix}")
-        compare(f"Write {suffix}", partial(imgpipe.write, scan, path), SimpleITK=theirs)
+        compare(
+            f"Write {suffix}",
+            partial(imgpipe.write, scan, path),
+            path,
+            folder / f"b{suffix}",
+            SimpleITK=theirs,
+        )
 
 
 def dicom(folder: Path, scan: imgpipe.Image) -> None:
@@ -87,7 +102,7 @@ def pictures(folder: Path, scan: imgpipe.Image) -> None:
         tifffile.imwrite(path, stack, metadata={"axes": "ZYX"}, **options)
         compare(f"Read TIFF, {name}", partial(imgpipe.read, path), tifffile=partial(tifffile.imread, path))
     theirs = partial(tifffile.imwrite, folder / "b.tif", stack, ome=True)
-    compare("Write TIFF", partial(imgpipe.write, stack, path), tifffile=theirs)
+    compare("Write TIFF", partial(imgpipe.write, stack, path), path, folder / "b.tif", tifffile=theirs)
     grey = data.mirrored_to(data.nuclei_sample()[0], 4096).astype(np.uint8)
     for suffix, options in (".png", {}), (".jpg", {"quality": 95}):
         path = folder / f"a{suffix}"

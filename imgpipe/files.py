@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 
@@ -18,15 +17,6 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic_files(path: Path) -> Iterator[Path]:
-    """A path for a library to write to. That file, and any that it puts beside it, appear once whole."""
-    with TemporaryDirectory(".partial", ".", path.parent) as folder:
-        yield Path(folder, path.name)
-        for written in sorted(Path(folder).iterdir(), key=lambda each: each.name == path.name):
-            written.replace(path.with_name(written.name))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -165,7 +165,6 @@ def test_a_t2_that_is_moved_and_covers_less(colin, colins_brain, device):
 
 
 def test_nuclei_score_on_real_images(real_data, device):
-    pytest.importorskip("imagecodecs")
     assert (
         np.mean([data.object_f1(nuclei(image, device), truth) for image, truth in data.nuclei_images()])
         > 0.89

@@ -95,7 +95,8 @@ def test_a_written_tiff_states_its_size_and_yields_to_recalibration(tmp_path):
 
 def test_nrrd_spaces_units_and_components(tmp_path):
     (tmp_path / "a.nrrd").write_text(
-        "NRRD0005\r\ntype: short\r\ndimension: 3\r\nsizes: 2 3 2\r\nkinds: list domain domain\r\nencoding: text\r\n"
+        "NRRD0005\r\ntype: short\r\ndimension: 3\r\nsizes: 2 3 2\r\nkinds: list domain domain\r\n"
+        "encoding: text\r\n"
         "space: right-anterior-superior\r\nspace directions: none (0,500,0) (250,0,0)\r\n"
         'space units: "nm" "nm" "nm"\r\nspace origin: (1000,0,0)\r\n\r\n' + " ".join(map(str, range(12)))
     )

@@ -13,6 +13,7 @@ from imgpipe.io.common import in_dtype, parsing, stacked_image, without_colour
 from imgpipe.io.notes import as_noted, note_of
 from imgpipe.values import Image
 
+_PLAIN = {"CMYK": "RGB", "1": "L"}
 _JPEG_QUALITY = 95
 
 
@@ -39,12 +40,12 @@ def read(path: Path) -> Image:
 
 
 def _channels(picture: Picture.Image, path: Path) -> np.ndarray:
-    if picture.format == "PNG" and picture.mode != "P":
+    if picture.format == "PNG" and picture.mode in ("RGB", "RGBA", "LA") and "16" in str(picture.tile[0][3]):
         from imagecodecs import png_decode  # Pillow would cut 16-bit colour to 8 bits
 
         pixels = png_decode(path.read_bytes())
     else:
-        pixels = np.array(picture.convert("RGB") if picture.mode == "CMYK" else picture)
+        pixels = np.array(picture.convert(_PLAIN[picture.mode]) if picture.mode in _PLAIN else picture)
     if picture.mode == "P":
         # A palette of one hue holds intensities. In any other, the indices are labels or values.
         palette = np.reshape(picture.getpalette() or [], (-1, 3)).astype(np.uint8)[: int(pixels.max()) + 1]

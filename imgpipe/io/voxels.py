@@ -80,7 +80,7 @@ def read_bytes(file: BinaryIO, gzipped: bool, skip: int, size: int) -> np.ndarra
     stream: Any = igzip.open(file) if gzipped else file
     try:
         stream.seek(skip, os.SEEK_CUR)
-        while done < size and (count := stream.readinto(raw[done : done + 16 * _BLOCK].data)):
+        while done < size and (count := stream.readinto(raw[done : done + _BLOCK // 4].data)):
             done += count
         stream.read(_BLOCK)  # reaching the end makes gzip verify its checksum
     except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from imgpipe.compute import Array, Kernel, batch_size, kernel, namespace, ndimage
-from imgpipe.compute.language import Constants, Floats, Ints, f32, float_from, i64, scratch
+from imgpipe.compute.language import Constants, Floats, Ints, f32, float_from, scratch
 from imgpipe.compute.maths import INFINITY_BITS, exp2, is_finite
 from imgpipe.errors import UsageError
 from imgpipe.ops.grid import Layout, as_float32, count_undefined, every_nth, strides_of
@@ -104,7 +104,7 @@ def _mean_of_alike(block: int) -> Kernel:
         out: Floats,
     ) -> None:
         x = nth * block
-        size = i64(1)
+        size = 1
         if block > 1:
             size = min(block, shape[2] - x)
         corner = z * strides[0] + y * strides[1] + x

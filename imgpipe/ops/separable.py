@@ -100,7 +100,7 @@ def _axis_filter(how: str, block: int) -> Kernel:
         out: Floats,
     ) -> None:
         x = nth * block
-        size = i64(1)
+        size = 1
         if block > 1:
             size = min(block, width - x)
         row = z * strides[0] + y * strides[1]

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,16 @@ from imgpipe.errors import DataError
 from imgpipe.io.common import checked_size, parsing, stacked_image, without_colour
 from imgpipe.io.dicom.frames import Instance, read_instance
 from imgpipe.io.dicom.geometry import arrange
+from imgpipe.io.dicom.pixels import Encoding
 from imgpipe.values import Image
 
 
 def read(path: Path) -> Image:
     # pydicom's warnings about odd values can quote a patient's details.
     with warnings.catch_warnings(action="ignore"):
-        instances = [each for file in io.files_of(path) if (each := read_instance(file, alone=file == path))]
+        encodings: dict[Any, Encoding] = {}
+        found = (read_instance(file, file == path, encodings) for file in io.files_of(path))
+        instances = [instance for instance in found if instance]
         _check_one_series(instances, path)
         with parsing("DICOM"):
             frames = [frame for instance in instances for frame in instance.frames]
@@ -60,11 +64,14 @@ def _check_one_series(instances: list[Instance], path: Path) -> None:
 def _pixels(instances: list[Instance], order: np.ndarray) -> np.ndarray:
     """By volume, slice, row, column and perhaps colour, scaled to their real values."""
     frames = [frame for instance in instances for frame in instance.frames]
-    if len({instance.shape for instance in instances}) > 1:
+    encodings = {instance.encoding for instance in instances}
+    shape, *other_shapes = {encoding.shape for encoding in encodings}
+    if other_shapes:
         raise DataError("Its images differ in size, as when a localiser is among them. Move those out.")
-    checked_size((order.size, *instances[0].shape), 2)
-    dtype = np.result_type(*{instance.real_dtype() for instance in instances})
-    pixels = np.empty((order.size, *instances[0].shape), dtype)
+    scalings = {(frame.slope, frame.intercept) for frame in frames}
+    dtype = np.result_type(*(encoding.real_dtype(scalings) for encoding in encodings))
+    checked_size((order.size, *shape), dtype.itemsize)
+    pixels = np.empty((order.size, *shape), dtype)
     slots = {id(frames[index]): slot for slot, index in enumerate(order.ravel().tolist())}
 
     def fill(instance: Instance) -> None:
@@ -77,6 +84,6 @@ def _pixels(instances: list[Instance], order: np.ndarray) -> np.ndarray:
                 if frame.intercept:
                     out += dtype.type(frame.intercept)
 
-    with ThreadPoolExecutor(thread_count() if instances[0].compressed else 1) as pool:
-        list(pool.map(fill, instances))
+    with ThreadPoolExecutor(thread_count()) as pool:
+        list((pool.map if instances[0].encoding.compressed else map)(fill, instances))
     return pixels.reshape(*order.shape, *pixels.shape[1:])
