@@ -164,6 +164,14 @@ def test_distance(run, field, level):
     np.testing.assert_allclose(run("distance", mask).data, expected, rtol=1e-6)
 
 
+def test_holes_and_distances_in_long_rows(run):
+    mask = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(40, 1500)), (1.5, 20)) > -0.02
+    np.testing.assert_array_equal(run("fill_holes", mask).data, ndimage.binary_fill_holes(mask))
+    np.testing.assert_allclose(
+        run("distance", mask).data, ndimage.distance_transform_edt(mask, SPACING[:2]), 1e-6
+    )
+
+
 def test_distance_far_from_a_few_points(run):
     mask = np.random.default_rng(0).random((1500, 1100)) > 1e-5
     np.testing.assert_allclose(
@@ -215,8 +223,8 @@ def test_size_filter_by_radius_and_rank(run):
 def test_peaks_equal_h_maxima(put, field, prominence):
     expected = morphology.h_maxima(field.astype(float), prominence) > 0
     found = to_host(ops.peaks(put(field), prominence, connectivity=field.ndim))
-    np.testing.assert_array_equal(found > 0, expected)
-    assert found[expected].tolist() == list(range(1, expected.sum() + 1))
+    summits, count = ndimage.label(expected, np.ones((3,) * field.ndim))  # neighbours can tie
+    assert found[found > 0].tolist() == summits[found > 0].tolist() == list(range(1, count + 1))
 
 
 @pytest.mark.parametrize(

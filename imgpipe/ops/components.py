@@ -6,6 +6,8 @@ from imgpipe.compute import Array, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, Ints, atomic_add, atomic_min, i32, i64
 from imgpipe.ops.grid import image_edge
 
+_STRETCH = 256  # the longest run, so that a wide 2D image keeps a GPU busy
+
 
 def largest_component(mask: Array, by_overlap_with: Array | None = None) -> Array:
     """The largest component, or the one that overlaps another mask most. Ties are all kept."""
@@ -25,13 +27,13 @@ def fill_holes(mask: Array) -> Array:
 
 def _weigh_components(mask: Array, counted: Array) -> tuple[Array, Array, Array]:
     """Each run's root, each root's count of `counted` voxels, and minus the highest count (at least 1)."""
-    xp, width = namespace(mask), mask.shape[2]
+    xp = namespace(mask)
     parent, weights = xp.empty(mask.size, np.int32), xp.empty(mask.size, np.int32)
     heaviest = xp.full(1, -1, np.int32)
-    rows = mask.size // width
-    _link_runs(rows, width, mask, parent, weights)
+    stretches = *mask.shape[:2], -(-mask.shape[2] // _STRETCH)
+    _link_runs(stretches, mask.shape, mask, parent, weights)
     _merge_runs(mask.shape, mask.shape, mask, parent)
-    _weigh_runs(rows, width, mask, counted, parent, weights, heaviest)
+    _weigh_runs(stretches, mask.shape, mask, counted, parent, weights, heaviest)
     return parent, weights, heaviest
 
 
@@ -42,9 +44,10 @@ def _select(mask: Array, parent: Array, weights: Array, negated_least: Array) ->
 
 
 @kernel(grain=1 << 8)
-def _link_runs(row: int, width: int, mask: Flags, parent: Ints, weights: Ints) -> None:
-    start = row * width
-    for p in range(row * width, (row + 1) * width):
+def _link_runs(z: int, y: int, nth: int, shape: Constants, mask: Flags, parent: Ints, weights: Ints) -> None:
+    row = (z * shape[1] + y) * shape[2]
+    start = row + nth * _STRETCH
+    for p in range(row + nth * _STRETCH, row + min((nth + 1) * _STRETCH, shape[2])):
         if mask[p]:
             parent[p] = start
             weights[start] = 0
@@ -77,6 +80,8 @@ def _unite(p: int, q: int, parent: Ints) -> None:
 def _merge_runs(z: int, y: int, x: int, shape: Constants, mask: Flags, parent: Ints) -> None:
     p = (z * shape[1] + y) * shape[2] + x
     if mask[p]:
+        if x & (_STRETCH - 1) == 0 and x > 0 and mask[p - 1]:
+            _unite(p, p - 1, parent)
         for axis in range(2):
             q = p - (shape[2] if axis else shape[1] * shape[2])
             # Two runs need joining only where their overlap begins.
@@ -86,10 +91,19 @@ def _merge_runs(z: int, y: int, x: int, shape: Constants, mask: Flags, parent: I
 
 @kernel(grain=1 << 8)
 def _weigh_runs(
-    row: int, width: int, mask: Flags, counted: Flags, parent: Ints, weights: Ints, heaviest: Ints
+    z: int,
+    y: int,
+    nth: int,
+    shape: Constants,
+    mask: Flags,
+    counted: Flags,
+    parent: Ints,
+    weights: Ints,
+    heaviest: Ints,
 ) -> None:
-    p = row * width
-    end = p + width
+    row = (z * shape[1] + y) * shape[2]
+    p = row + nth * _STRETCH
+    end = row + min((nth + 1) * _STRETCH, shape[2])
     while p < end:
         if mask[p]:
             start = p

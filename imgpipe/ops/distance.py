@@ -11,6 +11,7 @@ from imgpipe.ops.grid import Layout, strides_of
 
 _ROUNDING = 1 + 1e-6  # so that a ball holds the voxels that lie exactly on its surface
 _LINES_PER_STACK = 64
+_GPU_PART = 16
 
 
 def distance(mask: Array, spacing: Sequence[float]) -> Array:
@@ -32,9 +33,12 @@ def distance(mask: Array, spacing: Sequence[float]) -> Array:
         length, stride = volume.shape[axis], strides_of(volume.shape)[axis]
         outer, inner = xp.arange(0, volume.size, length * stride), xp.arange(stride)
         starts = (outer[:, None] + inner).ravel()
-        stacks = xp.empty((-(-starts.size // batch), length), np.int32)
+        # A CPU thread takes many whole lines. A GPU thread takes the runs that begin in part of one.
+        part = length if batch > 1 else _GPU_PART
+        stacks = xp.empty((-(-starts.size // batch), 2 * length + 2), np.int32)
+        shares = batch, starts.size, part, starts
         line = length, stride, sizes[axis] ** 2
-        _lower_envelopes(len(stacks), batch, starts.size, starts, *line, current, stacks, spare)
+        _lower_envelopes((1, len(stacks), -(-length // part)), *shares, *line, current, stacks, spare)
         current, spare = spare, current
     _take_root(current.size, finest, current)
     return layout.restore(current)
@@ -90,11 +94,56 @@ def _is_hidden(
     return bool(excess > weight * before * after * (before + after))
 
 
+@helper
+def _envelope_of_run(
+    first: int,
+    base: int,
+    start: i64,
+    length: int,
+    stride: int,
+    weight: f32,
+    squared: Floats,
+    stack: Ints,
+    out: Floats,
+) -> int:
+    """Returns where the run ends. It needs no site beyond the zeros at its two ends."""
+    infinity = float_from(INFINITY_BITS)
+    top = base - 1
+    end = max(first - 1, 0)
+    inside = True
+    while inside and end < length:
+        value = squared[start + end * stride]
+        inside = value > f32(0) or end < first
+        if value < infinity:
+            while top > base and _is_hidden(
+                i64(stack[top - 1]), i64(stack[top]), end, start, stride, weight, squared
+            ):
+                top -= 1
+            top += 1
+            stack[top] = end
+        end += 1
+    site = base
+    for at in range(first, end):
+        least = infinity
+        while site <= top:
+            height = _parabola(i64(stack[site]), at, start, stride, weight, squared)
+            if height > least:
+                break
+            least = height
+            site += 1
+        site = max(site - 1, base)
+        out[start + at * stride] = least
+    return end
+
+
 @kernel(grain=1)
 def _lower_envelopes(
+    _: int,
     nth: int,
+    nth_part: int,
     batch: int,
     lines: int,
+    part: int,
     starts: Ints,
     length: int,
     stride: int,
@@ -103,45 +152,19 @@ def _lower_envelopes(
     stacks: Ints,
     out: Floats,
 ) -> None:
-    base = nth * length
-    infinity = float_from(INFINITY_BITS)
     for line in range(nth * batch, min((nth + 1) * batch, lines)):
         start = starts[line]
-        at = 0
-        while at < length:
-            if squared[start + at * stride] == f32(0):
-                out[start + at * stride] = f32(0)
+        at = nth_part * part
+        while at < min((nth_part + 1) * part, length):
+            p = start + at * stride
+            if squared[p] == f32(0):
+                out[p] = f32(0)
                 at += 1
-                continue
-            # A run inside the mask needs no site beyond the zeros at its two ends.
-            first = at
-            top = base - 1
-            if at > 0:
-                top += 1
-                stacks[top] = at - 1
-            inside = True
-            while inside and at < length:
-                value = squared[start + at * stride]
-                inside = value > f32(0)
-                if value < infinity:
-                    while top > base and _is_hidden(
-                        i64(stacks[top - 1]), i64(stacks[top]), at, start, stride, weight, squared
-                    ):
-                        top -= 1
-                    top += 1
-                    stacks[top] = at
+            elif at > 0 and squared[p - stride] > f32(0):
                 at += 1
-            site = base
-            for x in range(first, at):
-                least = infinity
-                while site <= top:
-                    height = _parabola(i64(stacks[site]), x, start, stride, weight, squared)
-                    if height > least:
-                        break
-                    least = height
-                    site += 1
-                site = max(site - 1, base)
-                out[start + x * stride] = least
+            else:
+                base = 2 * (nth * (length + 1) + at)
+                at = _envelope_of_run(at, base, start, length, stride, weight, squared, stacks, out)
 
 
 @kernel(grain=1 << 17)

@@ -15,8 +15,8 @@ from imgpipe.pipeline.document import Node, read_document, wrap
 from imgpipe.pipeline.graph import Input, Link, Pipeline, Step
 from imgpipe.pipeline.parameters import check_parameters, check_tuning
 from imgpipe.stages import Port, Stage, all_stages, stage_named
-from imgpipe.stages.declare import needs_scale
 from imgpipe.stages.ports import PortKind
+from imgpipe.stages.scale import first_percentage
 from imgpipe.values import KINDS
 
 VERSION = 1
@@ -202,7 +202,7 @@ class _Loader:
                 links[key] = tuple(self._link(reference, port) for reference in references)
         given = {key: value for key, value in entries.items() if key in stage.parameters.model_fields}
         parameters = check_parameters(stage, given, node)
-        if "scale" not in links and (key := needs_scale(parameters) or ""):
+        if "scale" not in links and (key := first_percentage(parameters)):
             given.get(key, node).fail(
                 f"'{key}' is a percentage, so add `scale: STEP`, with a step of object_size."
             )

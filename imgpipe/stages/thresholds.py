@@ -10,7 +10,8 @@ from imgpipe.errors import plural, warn
 from imgpipe.ops import separable, thresholds
 from imgpipe.ops.grid import as_float32, count_undefined
 from imgpipe.ops.histogram import histogram
-from imgpipe.stages.declare import radius_in, stage
+from imgpipe.stages.declare import stage
+from imgpipe.stages.scale import radius_in
 from imgpipe.values import Image, Labels, Length, Mask, Table
 
 

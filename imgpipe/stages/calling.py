@@ -1,0 +1,80 @@
+"""Call a stage's function with what its signature promises, and check what it returns."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from imgpipe.compute import device_of, namespace
+from imgpipe.errors import DataError
+from imgpipe.stages.scale import without_percentages
+from imgpipe.values import Image, Table, Value
+from imgpipe.values.conform import as_kind, on_grid_of
+
+if TYPE_CHECKING:
+    from imgpipe.stages.declare import Stage
+
+
+def call(stage: "Stage", linked: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Value]:
+    listed = {name: given if isinstance(given, list) else [given] for name, given in linked.items()}
+    images = [value for values in listed.values() for value in values if isinstance(value, Image)]
+    arguments = without_percentages(parameters, linked.get("scale"), images)
+    for name, values in listed.items():
+        if name in stage.arguments:
+            conformed = [_conformed(stage, name, value, images) for value in values]
+            arguments[name] = conformed if stage.ports[name].many else conformed[0]
+    results = _on_each_volume(stage, arguments) if stage.maps_over_volumes else _once(stage, arguments)
+    if not images:
+        return results
+    device = device_of(images[0].data)
+    return {name: value.on(device) if isinstance(value, Image) else value for name, value in results.items()}
+
+
+def _conformed(stage: "Stage", name: str, value: Value, images: list[Image]) -> Value:
+    if isinstance(value, Table):
+        return value
+    kind, axis = stage.ports[name].kind, value.leading_axis
+    try:
+        if axis and kind != "memberships" and not stage.takes(axis):
+            raise DataError(f"It has {value.describe_volumes()}. Take one with the stage pick.")
+        value = value if kind in ("any", "table") else as_kind(value, kind)
+        value = value if name in stage.any_grid else on_grid_of(value, images[0])
+    except DataError as error:
+        raise DataError(f"'{name}' cannot be used. {error}") from None
+    return value if stage.gpu else value.on("cpu")
+
+
+def _on_each_volume(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Value]:
+    stacks = {
+        name: value
+        for name, value in arguments.items()
+        if isinstance(value, Image) and value.leading_axis
+        if name not in stage.any_grid and stage.ports[name].kind != "memberships"
+    }
+    if not stacks:
+        return _once(stage, arguments)
+    first, *others = stacks.values()
+    if any(len(other.data) != len(first.data) for other in others):
+        raise DataError(f"{' and '.join(map(repr, stacks))} have different numbers of volumes.")
+    (name,) = stage.results
+    volumes: list[Any] = [
+        _once(stage, arguments | {key: stack.pick(n) for key, stack in stacks.items()})[name]
+        for n in range(len(first.data))
+    ]
+    data = namespace(volumes[0].data).stack([volume.data for volume in volumes])
+    axes = first.axes[0], *volumes[0].spatial_axes
+    return {name: replace(volumes[0], data=data, axes=axes, kind=first.kind, names=first.names)}
+
+
+def _once(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Value]:
+    returned = stage.function(**arguments)
+    results: dict[str, Value] = {}
+    for name, port in stage.results.items():
+        value = getattr(returned, name, None) if name else returned
+        if port.kind == "table" and isinstance(value, Table):
+            results[name] = value
+        elif port.kind != "table" and isinstance(value, Image):
+            results[name] = value if port.kind == "any" else as_kind(value, port.kind)
+        else:
+            wanted = "a Table" if port.kind == "table" else "an Image, as from image.with_data(array)"
+            raise DataError(f"{stage.name} returned {type(value).__name__}, but must return {wanted}.")
+    return results
