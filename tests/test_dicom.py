@@ -49,7 +49,8 @@ def test_clutter_copies_and_missing_suffixes_change_nothing(series):
         (series / name).write_text("x" * 300)
     shutil.copy(pydicom.examples.get_path("rt_plan"), series / "plan.dcm")
     np.testing.assert_array_equal(imgpipe.read(series).data, VOLUME, strict=True)
-    assert imgpipe.read(series / "IM0002").shape == (6, 7, 1)
+    with pytest.warns(imgpipe.ImgpipeWarning, match="name its folder"):
+        assert imgpipe.read(series / "IM0002").shape == (6, 7, 1)
 
 
 def test_repeated_positions_are_time_points_in_order(tmp_path):

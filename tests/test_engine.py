@@ -9,7 +9,7 @@ from imgpipe import Image, ImgpipeError
 from imgpipe.compute import device_of, devices
 from imgpipe.engine.evaluate import Trace, evaluate
 from imgpipe.pipeline import Link, Plan, Step
-from imgpipe.stages.declare import stage
+from imgpipe.stages import find_stage, stage
 from tests.samples import phantom
 
 
@@ -93,3 +93,16 @@ def test_a_wrong_call_is_refused_before_reading(call, cause):
 def test_auto_takes_a_gpu_only_for_a_large_job():
     assert devices.choose_device("auto", 1000) == "cpu"
     assert devices.choose_device("auto", 10**9) == ("cpu" if devices.cuda_problem() else "cuda")
+
+
+def test_labels_on_another_grid_can_be_resampled_in_the_pipeline(tmp_path, device):
+    scan, _, truth = phantom()
+    fine = find_stage("resample")(scan.with_data(truth, "labels"), 0.5)
+    steps = "{placed: {use: resample_like, image: atlas, like: image}, all: {use: label, mask: placed}}"
+    inputs = "{image: intensity, atlas: labels}"
+    (tmp_path / "p.yaml").write_text(
+        f"version: 1\ninputs: {inputs}\nsteps: {steps}\noutputs: {{out: placed}}"
+    )
+    placed = imgpipe.run(tmp_path / "p.yaml", image=scan, atlas=fine, device=device)["out"]
+    assert placed.kind == "labels"
+    np.testing.assert_array_equal(placed.data, truth, strict=True)

@@ -400,6 +400,15 @@ def test_alignment_in_2d_across_contrasts(run):
     assert np.abs(aligned - np.cos(8 * fixed.data))[35:-35, 35:-35].mean() < 0.01
 
 
+def test_alignment_of_unrelated_images_fails(run):
+    pytest.importorskip("SimpleITK")
+    first, second = ndimage.gaussian_filter(
+        np.random.default_rng(0).normal(size=(2, 60, 60, 60)), (0, 2, 2, 2)
+    )
+    with pytest.raises(ImgpipeError, match="same subject"):
+        run("align", Image(first), Image(second))
+
+
 def test_physical_lengths_need_a_voxel_size(run):
     with pytest.raises(ImgpipeError, match=r"no voxel size, so give 2 mm in voxels"):
         run("gaussian", Image(np.zeros((4, 4))), "2mm")

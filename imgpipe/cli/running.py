@@ -130,16 +130,13 @@ def _summary(record: Record) -> Text:
 def _gist(name: str, table: Table, rows: int) -> str:
     if not 0 < rows * len(table.columns) <= _MOST_CELLS_SHOWN:
         return f"{name}: {rows:,}"
-    if len(table.columns) > 2:
-        return "; ".join(
-            ", ".join(f"{c} {format_cell(v)}" for c, v in zip(table.columns, row, strict=True))
-            for row in table.rows()
-        )
-    units = [table.units.get(column, "") for column in table.columns]
-    return ", ".join(
-        " ".join(f"{format_cell(v)} {u}".strip() for v, u in zip(row, units, strict=True))
-        for row in table.rows()
-    )
+
+    def phrase(column: str, value: object) -> str:
+        if column in table.units:
+            return f"{format_cell(value)} {table.units[column]}"
+        return value if isinstance(value, str) and column != "unit" else f"{column} {format_cell(value)},"
+
+    return ", ".join(" ".join(map(phrase, table.columns, row)).rstrip(",") for row in table.rows())
 
 
 def _printable(text: str) -> str:

@@ -69,9 +69,9 @@ def _run_step(step: Step, values: Mapping[Link, Value], device: Device, trace: T
             wait_for(device)
         except ImplausibleError as error:
             trace.note(error.rejected)
-            raise ImplausibleError(f"Step '{step.name}': {error}", error.rejected) from None
+            raise ImplausibleError(_from_step(step, error), error.rejected) from None
         except ImgpipeError as error:
-            raise DataError(f"Step '{step.name}': {error}".replace("STEP.", f"{step.name}.")) from None
+            raise DataError(_from_step(step, error)) from None
         except MemoryError:
             advice = "GPU memory. Try the device cpu." if device == "cuda" else "memory."
             raise DataError(f"Step '{step.name}' ran out of {advice}") from None
@@ -89,6 +89,11 @@ def _run_step(step: Step, values: Mapping[Link, Value], device: Device, trace: T
     for value in results.values():
         trace.note(value)
     return {Link(step.name, name, step.results[name]): value for name, value in results.items()}
+
+
+def _from_step(step: Step, error: Exception) -> str:
+    """A stage cannot know its step's name, so its advice says STEP."""
+    return f"Step '{step.name}': {error}".replace("STEP.", f"{step.name}.")
 
 
 def on_host(outputs: Mapping[str, Value]) -> dict[str, Value]:

@@ -12,7 +12,7 @@ from imgpipe.values.conform import as_kind, on_grid_of
 
 
 def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None) -> dict[str, Image]:
-    """Each input in its declared kind, with masks and labels on the first input's grid.
+    """Each input in its declared kind, with masks and labels on the first input's grid unless resampled.
 
     `volume` picks one volume of the first input.
     """
@@ -22,28 +22,26 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
         is_path = isinstance(source, str | PathLike)
         image = io.read(source) if is_path else source
         first = next(iter(images.values()), None)
+        users = [step.stage for step in plan.steps if any(link.source == name for link in step.needs())]
         try:
             if not isinstance(image, Image):
                 image = Image(image, kind="memberships" if kind == "memberships" else "intensity")
             if volume is not None and first is None:
                 image = image.pick(volume)
-            if image.leading_axis and kind != "memberships" and not _takes(plan, name, image.leading_axis):
+            axis = image.leading_axis
+            usable = axis and kind == "intensity" and all(stage.takes(axis) for stage in users)
+            if axis and kind != "memberships" and not usable:
                 option = "--volume N, or in Python with " if first is None else ""
                 raise DataError(
                     f"It holds {image.describe_volumes()}. Pick one, counting from 0, with {option}"
                     "imgpipe.read(path).pick(N)."
                 )
             image = as_kind(image, kind)
-            images[name] = on_grid_of(image, first) if first and kind != "intensity" else image
+            own_grid = kind == "intensity" or any(stage.any_grid for stage in users)
+            images[name] = on_grid_of(image, first) if first and not own_grid else image
         except DataError as error:
             raise DataError(f"{source if is_path else f'The input {name!r}'}: {error}") from None
     return images
-
-
-def _takes(plan: Plan, name: str, axis: str) -> bool:
-    """Whether every step that reads this input can use such an axis."""
-    users = [step.stage for step in plan.steps if any(link.source == name for link in step.needs())]
-    return plan.inputs[name] == "intensity" and all(stage.takes(axis) for stage in users)
 
 
 def workload(images: Mapping[str, Image]) -> int:

@@ -69,11 +69,15 @@ def stem(path: Path) -> str:
 def files_of(path: Path) -> list[Path]:
     """Every file that holds part of this image. The first holds voxels."""
     if path.is_dir():
-        # Scanners often leave the suffix out.
-        visible = (each for each in sorted(path.iterdir()) if not each.name.startswith((".", "DICOMDIR")))
-        return [each for each in visible if each.is_file() and _format_of(each) == "dicom"]
+        return list(dicom_files(path))
     name = _named_format(path)
     return _module(name).files(path) if name and name != "dicom" else [path]
+
+
+def dicom_files(folder: Path) -> Iterator[Path]:
+    """By suffix or by content, since scanners often leave the suffix out."""
+    visible = (each for each in sorted(folder.iterdir()) if not each.name.startswith((".", "DICOMDIR")))
+    return (each for each in visible if each.is_file() and _format_of(each) == "dicom")
 
 
 def result_suffix(path: Path) -> str:

@@ -46,8 +46,9 @@ def parsing(format_name: str) -> Iterator[None]:
     except (DataError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160].rstrip(".")
-        raise DataError(f"It is cut short, damaged, or not {format_name} ({cause}).") from None
+        last = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160].rstrip(".")
+        cause = "" if last.startswith("Reason:") else f" ({last.strip()})"  # ITK's is a stale errno
+        raise DataError(f"It is cut short, damaged, or not {format_name}{cause}.") from None
 
 
 def affine_from(edges: np.ndarray, origin: Sequence[float] = ()) -> np.ndarray:

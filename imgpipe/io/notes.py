@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from imgpipe.values import Image
+from imgpipe.values.conform import is_unplaced
 from imgpipe.values.image import MILLIMETRES
 
 
@@ -29,6 +30,8 @@ def as_noted(image: Image, note: str | None, placed: bool) -> Image:
             )
             if _recalibrated(image, noted, placed):
                 noted = image
+            elif not placed and is_unplaced(noted):  # a bare array takes on the format's axes
+                noted = replace(noted, axes=(*noted.axes[: -len(noted.shape)], *"zyx"[-len(noted.shape) :]))
             return as_noted_kind(noted, facts["kind"], list(map(str, facts["names"])))
     return image
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image as Picture
-from PIL import PngImagePlugin
+from PIL import ImageFile, PngImagePlugin
 
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
@@ -39,7 +39,7 @@ def read(path: Path) -> Image:
     return as_noted(stacked_image(channels, "channel", "yx", np.eye(4), None), note, placed=False)
 
 
-def _channels(picture: Picture.Image, path: Path) -> np.ndarray:
+def _channels(picture: ImageFile.ImageFile, path: Path) -> np.ndarray:
     if picture.format == "PNG" and picture.mode in ("RGB", "RGBA", "LA") and "16" in str(picture.tile[0][3]):
         from imagecodecs import png_decode  # Pillow would cut 16-bit colour to 8 bits
 

@@ -21,6 +21,7 @@ from imgpipe.ops.thresholds import li
 _RADIUS_PER_SIGMA = 1.6
 _CEILING = 6  # times the threshold, so that bright debris does not outvote the objects
 _FAVOUR_SMALL = 0.25  # over the clusters that the objects form
+_FEW_LEVELS = 16
 _LEAST_SIDE = 8
 _SIGNIFICANT = 7  # the skewness that noise does not reach, times the root of the number of samples
 _LEAST_SKEWNESS = 0.15
@@ -41,6 +42,8 @@ def typical_radius(image: Array, spacing: Sequence[float]) -> float | None:
     values = histogram(volume)
     if len(values.levels) < 2:
         return None
+    if len(values.levels) > _FEW_LEVELS:  # the lowest may be the padding of a mosaic
+        values = Histogram(values.counts[1:], values.levels[1:])
     low, middle = values.quantiles(0.01, 0.5)
     span = _CEILING * (li(Histogram(values.counts, np.maximum(values.levels, low))) - low)
     levelled = namespace(volume).empty_like(volume)
@@ -93,7 +96,7 @@ def _vertex(before: float, here: float, after: float) -> float:
 @kernel(grain=1 << 17)
 def _level(i: int, low: f32, middle: f32, scale: f32, values: Floats, out: Floats) -> None:
     value = values[i] if is_finite(values[i]) else middle
-    out[i] = min((value - low) * scale, f32(1))
+    out[i] = min(max(value - low, f32(0)) * scale, f32(1))
 
 
 @kernel(sums=2, grain=1 << 16)

@@ -1,11 +1,13 @@
 """Rigid alignment by mutual information, through SimpleITK. It runs on the host."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import SimpleITK as sitk
 
-from imgpipe.errors import DataError
+from imgpipe.compute import ndimage
+from imgpipe.errors import DataError, ImplausibleError
 from imgpipe.ops.grid import as_float32
 from imgpipe.ops.separable import gaussian
 
@@ -13,10 +15,12 @@ _WORKING_VOXELS = 1 << 20
 _SAMPLES = (5_000, 10_000, 20_000)  # for each level of the pyramid
 _SHRINK = (4, 2, 1)
 _LEAST_SIDE = 8
+_LEAST_SHARPNESS = 0.2  # one subject gives about 0.6, and two about 0.1
+_WIDE_TURN = math.radians(35)
 
 
 def rigid_index_map(
-    moving: np.ndarray, moving_place: np.ndarray, fixed: np.ndarray, fixed_place: np.ndarray
+    moving: np.ndarray, moving_place: np.ndarray, fixed: np.ndarray, fixed_place: np.ndarray, verify: bool
 ) -> np.ndarray:
     """The matrix from indices of `fixed` to those of `moving` that show the same point.
 
@@ -28,19 +32,41 @@ def rigid_index_map(
     source, target = _working_copy(moving, moving_place), _working_copy(fixed, fixed_place)
     euler = sitk.Euler3DTransform if fixed.ndim == 3 else sitk.Euler2DTransform
     centred = euler(sitk.CenteredTransformInitializer(target, source, euler()))
+    turned = list(_turned(centred))  # before the search moves it
     as_stated = euler(centred)
     as_stated.SetTranslation([0.0] * fixed.ndim)
     # Headers are right within a session, and centres of mass between sessions.
-    tried = [outcome for start in (as_stated, centred) if (outcome := _optimise(source, target, start, 0))]
+    found = _search(source, target, [as_stated, centred])
+    if not found or _sharpness(source, target, found) < _LEAST_SHARPNESS:
+        found = _search(source, target, [*filter(None, [found]), *turned])
+    if not found:
+        raise DataError("The images overlap too little to be aligned.")
+    if verify and _sharpness(source, target, found) < _LEAST_SHARPNESS:
+        raise ImplausibleError(
+            "No position makes the images' details match. Do they show the same subject? "
+            "To keep the best position anyway, set STEP.verify=false."
+        )
+    turn = np.reshape(euler(found).GetMatrix(), (fixed.ndim,) * 2)
+    moved = turn @ fixed_place
+    moved[:, -1] += np.array(found.TransformPoint([0.0] * fixed.ndim)) - moving_place[:, -1]
+    return np.linalg.solve(moving_place[:, :-1], moved)
+
+
+def _search(source: sitk.Image, target: sitk.Image, starts: list[sitk.Transform]) -> sitk.Transform | None:
+    tried = filter(None, (_optimise(source, target, start, 0) for start in starts))
     best = min(tried, key=lambda outcome: outcome[0], default=None)
     for level in range(1, len(_SHRINK)):
         best = best and _optimise(source, target, best[1], level)
-    if not best:
-        raise DataError("The images overlap too little to be aligned.")
-    turn = np.reshape(euler(best[1]).GetMatrix(), (fixed.ndim,) * 2)
-    moved = turn @ fixed_place
-    moved[:, -1] += np.array(best[1].TransformPoint([0.0] * fixed.ndim)) - moving_place[:, -1]
-    return np.linalg.solve(moving_place[:, :-1], moved)
+    return best[1] if best else None
+
+
+def _turned(transform: sitk.Transform) -> Iterator[sitk.Transform]:
+    for axis in range(3 if transform.GetDimension() == 3 else 1):
+        for angle in -_WIDE_TURN, _WIDE_TURN:
+            parameters, start = list(transform.GetParameters()), type(transform)(transform)
+            parameters[axis] = angle
+            start.SetParameters(parameters)
+            yield start
 
 
 def _working_copy(image: np.ndarray, place: np.ndarray) -> sitk.Image:
@@ -59,6 +85,22 @@ def _working_copy(image: np.ndarray, place: np.ndarray) -> sitk.Image:
     copy.SetDirection((place[:, :-1] / spacing).ravel().tolist())
     copy.SetOrigin(place[:, -1].tolist())
     return copy
+
+
+def _sharpness(source: sitk.Image, target: sitk.Image, transform: sitk.Transform) -> float:
+    """The share of the mutual information in the target's bright parts that a shift of two voxels loses."""
+    fixed = sitk.GetArrayFromImage(target)
+    moved = sitk.GetArrayFromImage(sitk.Resample(source, target, transform, defaultPixelValue=np.nan))
+    inside = ndimage(fixed).binary_erosion(fixed > fixed.mean(), iterations=3)
+
+    def information(other: np.ndarray) -> float:
+        both = inside & np.isfinite(other)
+        joint = np.histogram2d(fixed[both], other[both], 24, [(0, 1), (0, 1)])[0] / max(both.sum(), 1)
+        apart = np.outer(joint.sum(1), joint.sum(0))[joint > 0]
+        return float((joint[joint > 0] * np.log(joint[joint > 0] / apart)).sum())
+
+    shifted = np.mean([information(np.roll(moved, 2, axis)) for axis in range(fixed.ndim)])
+    return float(1 - shifted / max(information(moved), 1e-9))
 
 
 def _optimise(

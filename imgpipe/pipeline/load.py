@@ -202,10 +202,9 @@ class _Loader:
                 links[key] = tuple(self._link(reference, port) for reference in references)
         given = {key: value for key, value in entries.items() if key in stage.parameters.model_fields}
         parameters = check_parameters(stage, given, node)
-        if "scale" not in links and (key := first_percentage(parameters)):
-            given.get(key, node).fail(
-                f"'{key}' is a percentage, so add `scale: STEP`, with a step of object_size."
-            )
+        if "scale" not in links and (share := first_percentage(parameters)):
+            problem = f"'{share}' is a percentage, so add `scale: STEP`, with a step of object_size."
+            given.get(share, node).fail(problem)
         first: PortKind = next((link.kind for each in links.values() for link in each), "intensity")
         results: dict[str, PortKind] = {
             key: first if port.kind == "any" else port.kind for key, port in stage.results.items()

@@ -4,7 +4,6 @@ import io
 from collections.abc import Mapping
 
 import numpy as np
-from nibabel.orientations import apply_orientation, io_orientation
 from PIL import Image as Picture
 from PIL import ImageColor, ImageDraw
 
@@ -69,14 +68,16 @@ def _orientation(image: Image) -> np.ndarray:
     if image.has_own_axes or (image.unit is None and len(image.shape) == 2):  # rows run downwards
         return np.array([[2, 1], [1, -1], [0, 1]] if len(image.shape) == 3 else [[1, -1], [0, 1], [2, 1]])
     if len(image.shape) == 3:
+        from nibabel.orientations import io_orientation  # a tenth of a second, which a TIFF can spare
+
         return io_orientation(image.affine)
     return np.array([[0, 1], [1, 1], [2, 1]])
 
 
 def _upright(image: Image) -> np.ndarray:
-    return apply_orientation(
-        image.data.reshape(*image.shape, *[1] * (3 - len(image.shape))), _orientation(image)
-    )
+    targets, directions = _orientation(image).T.astype(int)
+    volume = image.data.reshape(*image.shape, *[1] * (3 - len(image.shape)))
+    return np.flip(volume, tuple(np.flatnonzero(directions < 0))).transpose(targets.argsort())
 
 
 def _upright_spacing(image: Image) -> np.ndarray:

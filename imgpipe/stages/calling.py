@@ -34,8 +34,10 @@ def _conformed(stage: "Stage", name: str, value: Value, images: list[Image]) -> 
         return value
     kind, axis = stage.ports[name].kind, value.leading_axis
     try:
-        if axis and kind != "memberships" and not stage.takes(axis):
-            raise DataError(f"It has {value.describe_volumes()}. Take one with the stage pick.")
+        if axis and kind != "memberships" and (kind in ("mask", "labels") or not stage.takes(axis)):
+            raise DataError(
+                f"It has {value.describe_volumes()}. Take one with the stage pick, or --volume N."
+            )
         value = value if kind in ("any", "table") else as_kind(value, kind)
         value = value if name in stage.any_grid else on_grid_of(value, images[0])
     except DataError as error:

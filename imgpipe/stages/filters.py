@@ -148,7 +148,9 @@ def fill_missing(image: Image, guide: Image, mask: Mask | None = None) -> Image:
     shown = wanted & ~missing & xp.isfinite(known)
     if not count(shown):
         raise DataError("The mask is empty, or the image is NaN throughout it.")
-    if (share := count(wanted & missing) / count(wanted)) > _NOTABLE_GAP:
+    if (share := count(wanted & missing) / count(wanted)) > 0.5:
+        raise DataError(f"{share:.0%} of the voxels are missing. Do the two images show the same thing?")
+    if share > _NOTABLE_GAP:
         warn(f"{share:.0%} of the voxels were missing, and were filled in from the guide.")
     step = -(-count(shown) // _PAIRS)
     causes, effects = (to_host(each[shown][::step].copy()) for each in (known, values))

@@ -57,7 +57,7 @@ def resample_like(image: AnyImage, like: AnyImage) -> AnyImage:
 
 
 @stage(gpu=False, any_grid=["to"])
-def align(image: Image, to: Image) -> Image:
+def align(image: Image, to: Image, verify: bool = True) -> Image:
     """Shift and turn an image to match another of any contrast, and put it on that one's grid.
 
     It is NaN where it does not reach.
@@ -65,6 +65,7 @@ def align(image: Image, to: Image) -> Image:
     Args:
         image: The image to move. Each volume of a series moves on its own.
         to: The image that stays, or its first volume.
+        verify: Fail the case unless the images' details match in the end.
     """
     from imgpipe.ops.registration import rigid_index_map
 
@@ -72,7 +73,7 @@ def align(image: Image, to: Image) -> Image:
     to = to.pick(0)
     directions = _square_directions(to)
     moving, fixed = (directions.T @ each.affine_mm[:3, [*range(len(to.shape)), 3]] for each in (image, to))
-    matrix = rigid_index_map(image.data, moving, to.data, fixed)
+    matrix = rigid_index_map(image.data, moving, to.data, fixed, verify)
     return _onto(to, image, _sampled(image, matrix, to.shape, outside=np.nan))
 
 

@@ -36,10 +36,10 @@ def on_grid_of(image: Image, reference: Image) -> Image:
     if image.shape == reference.shape:
         if image.unit == reference.unit and np.array_equal(image.affine, reference.affine):
             return _placed(image, image.data, reference)
-        if _unplaced(image) or _unplaced(reference):
+        if is_unplaced(image) or is_unplaced(reference):
             return _placed(image, image.data, reference)
     rank, extra = len(reference.shape), image.data.ndim - len(image.shape)
-    if sorted(image.shape) == sorted(reference.shape) and not (_unplaced(image) or _unplaced(reference)):
+    if sorted(image.shape) == sorted(reference.shape) and not (is_unplaced(image) or is_unplaced(reference)):
         # Where the corners of the reference's grid fall among this image's indices.
         corners = np.array(list(itertools.product(*((0, length - 1) for length in reference.shape))))
         world = corners @ reference.affine_mm[:3, :rank].T + reference.affine_mm[:3, 3]
@@ -55,11 +55,11 @@ def on_grid_of(image: Image, reference: Image) -> Image:
                     return _placed(image, turned[tuple(steps)], reference)
     raise DataError(
         f"It lies on another grid than the image: {_describe(image)}, against {_describe(reference)}. "
-        "Resample it onto the image first."
+        "Resample it onto the image first, as the stage resample_like does."
     )
 
 
-def _unplaced(image: Image) -> bool:
+def is_unplaced(image: Image) -> bool:
     return image.unit is None and np.array_equal(image.affine, np.eye(4))
 
 
@@ -70,7 +70,7 @@ def _placed(image: Image, data: np.ndarray, reference: Image) -> Image:
 
 def _describe(image: Image) -> str:
     shape = " × ".join(map(str, image.shape))
-    if _unplaced(image):
+    if is_unplaced(image):
         return f"{shape} voxels"
     spacing = " × ".join(f"{size:.4g}" for size in image.spacing)
     origin = ", ".join(f"{along:.5g}" for along in image.affine[:3, 3])

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from imgpipe import io
 from imgpipe.compute.devices import thread_count
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, warn
 from imgpipe.io.common import checked_size, parsing, stacked_image, without_colour
 from imgpipe.io.dicom.frames import Instance, read_instance
 from imgpipe.io.dicom.geometry import arrange
@@ -29,6 +30,9 @@ def read(path: Path) -> Image:
             frames = [frame for instance in instances for frame in instance.frames]
             order, affine, unit, leading = arrange(frames)
             pixels = _pixels(instances, order)
+        partial = path.is_file() and len(frames) == 1 and _has_sibling(path, instances[0])
+    if partial:
+        warn("This is one slice of a series. To read the volume, name its folder.")
     if pixels.ndim == 5:
         colours = without_colour(np.moveaxis(pixels, -1, 0))
         if len(colours) > 1 and len(pixels) > 1:
@@ -44,6 +48,15 @@ def read(path: Path) -> Image:
 
 def write(image: Image, path: Path) -> None:
     raise DataError("imgpipe does not write DICOM, which needs a patient's details. Use NIfTI.")
+
+
+def _has_sibling(path: Path, instance: Instance) -> bool:
+    other = next((file for file in io.dicom_files(path.parent) if file != path), None)
+    with suppress(DataError):
+        return bool(
+            other and (sibling := read_instance(other, True, {})) and sibling.series == instance.series
+        )
+    return False
 
 
 def _check_one_series(instances: list[Instance], path: Path) -> None:
