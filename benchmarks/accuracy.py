@@ -122,7 +122,7 @@ def lesions(device: Device) -> None:
     scans["FLAIR stand-in"] = data.flair(t1, t2), brain, 1.5
     scans |= {f"BrainWeb T2 at {contrast}": (t2, brain, contrast) for contrast in (1.6, 2.1, 2.8)}
     for name, (scan, inside, contrast) in scans.items():
-        planted = (data.with_lesion(scan, inside, contrast, seed) for seed in range(100, 110))
+        planted = (data.with_lesion(scan, inside, contrast, seed) for seed in range(300, 310))
         scores = [
             data.dice(found, lesion) for image, lesion in planted if (found := outline(image)) is not None
         ]

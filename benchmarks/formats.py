@@ -19,16 +19,18 @@ from benchmarks import data
 from benchmarks.timing import timed
 from tests import writers
 
-_REPEATS = 15
+_REPEATS = 24
 
 
 def compare(what: str, ours: Callable[[], Any], *written: Path, **peers: Callable[[], Any]) -> None:
     """In turns, so that all see the same state of the disk's cache."""
-    rounds = []
-    for _ in range(_REPEATS + 1):
-        for path in written:  # replacing a file makes some file systems wait for the disk
-            path.unlink(missing_ok=True)
-        rounds.append([timed(work)[0] for work in (ours, *peers.values())])
+    works = [ours, *peers.values()]
+    rounds = np.empty((_REPEATS + 1, len(works)))
+    for turn, seconds in enumerate(rounds):
+        for n in np.roll(range(len(works)), turn):
+            for path in written:  # replacing a file makes some file systems wait for the disk
+                path.unlink(missing_ok=True)
+            seconds[n] = timed(works[n])[0]
     own, *others = np.median(rounds[1:], axis=0)
     beside = (
         f"{name} {seconds * 1000:.1f} ms, {seconds / own:.2f}×"
@@ -96,8 +98,8 @@ def dicom(folder: Path, scan: imgpipe.Image) -> None:
         )
 
 
-def pictures(folder: Path, scan: imgpipe.Image) -> None:
-    stack, path = np.ascontiguousarray(scan.data.T).astype(np.uint16), folder / "a.tif"
+def pictures(folder: Path) -> None:
+    stack, path = data.mirrored_to(data.nuclei_volume()[0], 384), folder / "a.tif"
     for name, options in ("ImageJ", {"imagej": True}), ("OME, zlib", {"ome": True, "compression": "zlib"}):
         tifffile.imwrite(path, stack, metadata={"axes": "ZYX"}, **options)
         compare(f"Read TIFF, {name}", partial(imgpipe.read, path), tifffile=partial(tifffile.imread, path))
@@ -123,8 +125,9 @@ def main() -> None:
             Path(name),
             {str(scan.data.dtype): scan, "float32": result["corrected"], "labels": result["tissue"]},
         )
-        for part in itk_formats, dicom, pictures:
+        for part in itk_formats, dicom:
             part(Path(name), scan.with_data(scan.data.astype(np.int16)))
+        pictures(Path(name))
 
 
 if __name__ == "__main__":

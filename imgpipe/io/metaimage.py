@@ -28,6 +28,14 @@ def files(path: Path) -> list[Path]:
     return [path]
 
 
+class _Borrowed:
+    """Lends NumPy the voxels of a SimpleITK image, and keeps that image alive."""
+
+    def __init__(self, image: Any, view: np.ndarray) -> None:
+        self._owners = image, view
+        self.__array_interface__ = view.__array_interface__ | {"data": (view.ctypes.data, False)}
+
+
 def read(path: Path) -> Image:
     import SimpleITK as sitk
 
@@ -43,7 +51,8 @@ def read(path: Path) -> Image:
         )
         if rank + (channels > 1) > 4:
             raise DataError("It has more than one axis besides space, which is not supported.")
-        data = sitk.GetArrayFromImage(reader.Execute()).T
+        stored = reader.Execute()
+    data = np.asarray(_Borrowed(stored, sitk.GetArrayViewFromImage(stored))).T
     edges = np.reshape(reader.GetDirection(), (rank, rank)) * reader.GetSpacing()
     affine = LPS @ affine_from(edges[:3, :3], reader.GetOrigin()[:3])
     volumes = data if channels > 1 else np.moveaxis(data, 3, 0) if rank == 4 else data[None]
