@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.data import head_path
 from imgpipe.pipeline import load_pipeline
+from imgpipe.stages.declare import declared
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,17 +17,27 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/architecture.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/stages.md", "docs/architecture.md"])
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("T1.nii.gz").symlink_to(head_path("colin27"))
     script = tmp_path / "example.py"
     script.write_text("\n".join(examples(page, "python")))
     assert script.stat().st_size
-    runpy.run_path(str(script))
+    try:
+        runpy.run_path(str(script))
+    finally:
+        declared.pop("gamma", None)
 
 
-@pytest.mark.parametrize("text", examples("docs/pipelines.md", "yaml"), ids=["stages", "another pipeline"])
-def test_pipeline_examples(text, tmp_path):
-    (tmp_path / "example.yaml").write_text(text)
-    assert len(load_pipeline(tmp_path / "example.yaml").plan(["image"]).steps) >= 3
+@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/stages.md"])
+def test_pipeline_examples(page, tmp_path):
+    assert examples(page, "yaml")
+    for text in examples(page, "yaml"):
+        (tmp_path / "example.yaml").write_text(text)
+        assert len(load_pipeline(tmp_path / "example.yaml").steps) >= 3
+
+
+def test_every_stage_is_listed():
+    page = (ROOT / "docs/stages.md").read_text("utf-8")
+    assert not [name for name, stage in declared.items() if stage.built_in and f"`{name}`" not in page]
