@@ -1,10 +1,14 @@
 import hypothesis
+import numpy as np
 import pytest
 
 import imgpipe
 from benchmarks.data import data_folder, head_path
+from imgpipe import Image
 from imgpipe.compute import cpu, to_device
 from imgpipe.compute.devices import cuda_problem
+from imgpipe.stages import find_stage
+from tests.samples import SPACING
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -34,6 +38,22 @@ def device(request):
 def put(device):
     """Moves an array to the device under test."""
     return lambda array: None if array is None else to_device(array, device)
+
+
+@pytest.fixture(scope="session")
+def run(device):
+    """Calls a stage on arrays, placed on a grid of SPACING micrometres."""
+
+    def call(name, *arguments, **named):
+        def placed(value):
+            if isinstance(value, np.ndarray):
+                value = Image(value, np.diag([*SPACING, 1]), "um", axes=tuple("zyx"[-value.ndim :]))
+            return value.on(device) if isinstance(value, Image) else value
+
+        result = find_stage(name)(*map(placed, arguments), **{key: placed(v) for key, v in named.items()})
+        return result.on("cpu") if isinstance(result, Image) else result
+
+    return call
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,14 @@
 import itertools
 
 import numpy as np
+from hypothesis import strategies as st
+from scipy import ndimage
 
 from imgpipe import Image
 from imgpipe.compute import namespace
 from imgpipe.ops.chunks import Chunk
 
+SPACING = (2.0, 0.5, 0.8)
 T1 = (30.0, 90.0, 140.0)
 AFFINE = np.array([[0, -3.0, 0, 60], [3, 0, 0, -70], [0, 0, 3.5, -50], [0, 0, 0, 1]])
 
@@ -58,3 +61,15 @@ class Tiled:
             for whole, piece in zip(merged, pieces, strict=True):
                 whole[(..., *chunk.core)] = piece[(..., *chunk.local(chunk.core))]
         return Tiled(self.tile, *merged)
+
+
+@st.composite
+def fields(draw):
+    shape = draw(st.lists(st.sampled_from([2, 9, 31, 70]), min_size=2, max_size=3))
+    noise = np.random.default_rng(draw(st.integers(0, 1000))).standard_normal(shape, np.float32)
+    noise = ndimage.gaussian_filter(noise, draw(st.sampled_from([0, 1.5, 4])))
+    return np.array((noise - noise.mean()) / noise.std(), order=draw(st.sampled_from("CF")))
+
+
+def spacing(array):
+    return np.array(SPACING[: array.ndim])

@@ -35,7 +35,7 @@ def rigid_index_map(
     turned = list(_turned(centred))  # before the search moves it
     as_stated = euler(centred)
     as_stated.SetTranslation([0.0] * fixed.ndim)
-    # Headers are right within a session, and centres of mass between sessions.
+    # Headers are right within one visit to the scanner, and centres of mass between visits.
     found = _search(source, target, [as_stated, centred])
     if not found or _sharpness(source, target, found) < _LEAST_SHARPNESS:
         found = _search(source, target, [*filter(None, [found]), *turned])
