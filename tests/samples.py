@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from imgpipe import Image
+from imgpipe import Image, ImgpipeError, read
 from imgpipe.compute import namespace
 from imgpipe.ops.chunks import Chunk
 
@@ -73,3 +73,15 @@ def fields(draw):
 
 def spacing(array):
     return np.array(SPACING[: array.ndim])
+
+
+def is_read_or_refused_by_name(path, header, damage):
+    """After setting bytes of the file that holds its header."""
+    content = bytearray(header.read_bytes())
+    for position, value in damage.items():
+        content[position % len(content)] = value
+    header.write_bytes(content)
+    try:
+        return np.isfinite(read(path).affine).all()
+    except ImgpipeError as error:
+        return str(error).startswith(str(path))

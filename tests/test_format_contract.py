@@ -12,7 +12,7 @@ import imgpipe
 from imgpipe import Image, ImgpipeError
 from imgpipe.io import files_of
 from tests import writers
-from tests.samples import AFFINE
+from tests.samples import AFFINE, is_read_or_refused_by_name
 
 
 class Format(NamedTuple):
@@ -132,16 +132,7 @@ def test_a_truncated_file_is_named(name, kept, tmp_path):
 @given(damage=st.dictionaries(st.integers(0, 900), st.sampled_from([0, 1, 57, 127, 128, 255]), max_size=12))
 def test_a_damaged_header_is_read_or_refused_by_name(name, tmp_path, damage):
     path = saved(name, tmp_path)
-    header = files_of(path)[-1]
-    content = bytearray(header.read_bytes())
-    for position, value in damage.items():
-        content[position % len(content)] = value
-    header.write_bytes(content)
-    try:
-        outcome = np.isfinite(imgpipe.read(path).affine).all()
-    except ImgpipeError as error:
-        outcome = str(error).startswith(str(path))
-    assert outcome
+    assert is_read_or_refused_by_name(path, files_of(path)[-1], damage)
 
 
 @pytest.mark.parametrize("suffix", [".nrrd", ".mha", ".tif", ".png", ".dcm"])

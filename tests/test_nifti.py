@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import imgpipe
 from imgpipe import Image, ImgpipeError
 from imgpipe.files import atomic_write
-from tests.samples import AFFINE
+from tests.samples import AFFINE, is_read_or_refused_by_name
 
 every_format = pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".img", ".hdr", ".mgz", ".mgh"])
 VOXELS = np.arange(4 * 5 * 6).reshape(4, 5, 6)
@@ -44,15 +44,7 @@ def test_a_fourth_axis_comes_first_unless_it_holds_one_volume(tmp_path, suffix):
 def test_a_damaged_header_is_read_or_refused_by_name(tmp_path, suffix, damage):
     path = tmp_path / f"odd{suffix}"
     imgpipe.write(Image(VOXELS.astype(np.int16), AFFINE, "mm"), path)
-    content = bytearray(path.read_bytes())
-    for position, value in damage.items():
-        content[position] = value
-    path.write_bytes(content)
-    try:
-        outcome = np.isfinite(imgpipe.read(path).affine).all()
-    except ImgpipeError as error:
-        outcome = str(error).startswith(str(path))
-    assert outcome
+    assert is_read_or_refused_by_name(path, path, damage)
 
 
 def test_a_flipped_bit_fails_the_checksum(tmp_path):

@@ -36,7 +36,7 @@ def merge_tables(path: Path, sources: Sequence[Path]) -> None:
         writer.writeheader()
         for source, own in zip(sources, headings, strict=True):
             with _reading(source) as stream:
-                if own == columns:  # ten times as fast as parsing
+                if own == columns:  # no need to parse
                     merged.writelines(itertools.islice(stream, 1, None))
                 else:
                     writer.writerows(csv.DictReader(stream))

@@ -71,7 +71,7 @@ def files_of(path: Path) -> list[Path]:
     if path.is_dir():
         return list(dicom_files(path))
     name = _named_format(path)
-    return _module(name).files(path) if name and name != "dicom" else [path]
+    return _module(name).files(path) if name else [path]
 
 
 def dicom_files(folder: Path) -> Iterator[Path]:

@@ -13,7 +13,7 @@ from isal import isal_zlib
 from imgpipe.errors import DataError
 from imgpipe.io.common import ALL_DTYPES, LPS, affine_from, checked_size, in_dtype, parsing, stacked_image
 from imgpipe.io.notes import as_noted, note_of
-from imgpipe.io.voxels import open_voxels, write_parts
+from imgpipe.io.streams import open_voxels, write_parts
 from imgpipe.values import Image
 
 _LONGEST_HEADER = 1 << 16

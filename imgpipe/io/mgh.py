@@ -6,7 +6,8 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from imgpipe.io.voxels import in_file_order, load_header, read_voxels, write_parts
+from imgpipe.io.streams import write_parts
+from imgpipe.io.voxels import in_file_order, load_header, read_voxels
 from imgpipe.values import Image
 
 _DTYPES = (np.uint8, np.int16, np.int32, np.float32)

@@ -12,7 +12,8 @@ from nibabel.openers import ImageOpener
 from imgpipe.errors import DataError
 from imgpipe.io.common import ALL_DTYPES
 from imgpipe.io.notes import as_noted_kind
-from imgpipe.io.voxels import in_file_order, load_header, read_voxels, write_parts
+from imgpipe.io.streams import write_parts
+from imgpipe.io.voxels import in_file_order, load_header, read_voxels
 from imgpipe.values import Frame, Image
 
 # Files that state no unit are in millimetres by every tool's convention.

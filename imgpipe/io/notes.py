@@ -12,7 +12,6 @@ import numpy as np
 
 from imgpipe.values import Image
 from imgpipe.values.conform import is_unplaced
-from imgpipe.values.image import MILLIMETRES
 
 
 def note_of(image: Image) -> str:
@@ -37,12 +36,11 @@ def as_noted(image: Image, note: str | None, placed: bool) -> Image:
 
 
 def _recalibrated(image: Image, noted: Image, placed: bool) -> bool:
-    stated, remembered = (each.affine_mm[:3, [*range(len(noted.shape)), 3]] for each in (image, noted))
-    if not placed:
+    if placed:
+        stated, remembered = (each.affine_mm[:3, [*range(len(noted.shape)), 3]] for each in (image, noted))
+    else:
         rank = min(len(image.shape), len(noted.shape))
-        stated, remembered = (
-            np.array(each.spacing[-rank:]) * MILLIMETRES[each.unit or "mm"] for each in (image, noted)
-        )
+        stated, remembered = image.spacing_mm[-rank:], noted.spacing_mm[-rank:]
     return image.unit is not None and not np.allclose(stated, remembered, 1e-5, 1e-9)
 
 

@@ -21,7 +21,7 @@ from imgpipe.io.common import (
     without_colour,
 )
 from imgpipe.io.notes import as_noted, note_of
-from imgpipe.io.voxels import open_voxels, read_bytes, stream_parts, write_parts
+from imgpipe.io.streams import open_voxels, read_bytes, stream_parts, write_parts
 from imgpipe.values import Image
 from imgpipe.values.length import known_unit
 
@@ -60,9 +60,7 @@ def _voxels(header: dict[str, Any], stream: BinaryIO) -> np.ndarray:
     dtype = nrrd.read_data({"endian": "little"} | header | one_voxel, io.BytesIO(bytes(8))).dtype
     size = checked_size(header["sizes"], dtype.itemsize)
     if header["encoding"] in ("gzip", "gz") and not (header.get("byteskip") or header.get("lineskip")):
-        return (
-            read_bytes(stream, True, 0, size).view(dtype).reshape(header["sizes"], order="F")
-        )  # through isal
+        return read_bytes(stream, True, 0, size).view(dtype).reshape(header["sizes"], order="F")
     return nrrd.read_data(header | {"encoding": header["encoding"].lower()}, stream)
 
 

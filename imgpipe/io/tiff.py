@@ -28,6 +28,7 @@ from imgpipe.io.common import (
 )
 from imgpipe.io.notes import as_noted, note_of
 from imgpipe.values import Image
+from imgpipe.values.image import MILLIMETRES
 from imgpipe.values.length import known_unit
 
 _LEADING = {"T": "time", "C": "channel", "S": "channel"}
@@ -133,9 +134,9 @@ def _voxel_size(file: tifffile.TiffFile, ome: Any, axes: tuple[str, ...]) -> tup
             warn("The file states a pixel size but no distance between slices, so all sizes are in voxels.")
         return [1.0] * len(axes), None
     unit = units["x"][0]
-    finer = {"um": 1e-3, "mm": 1.0}
     return [
-        stated[axis][0] * units[axis][1] * finer[units[axis][0] or ""] / finer[unit or ""] for axis in axes
+        stated[axis][0] * units[axis][1] * MILLIMETRES[units[axis][0] or ""] / MILLIMETRES[unit or ""]
+        for axis in axes
     ], unit
 
 
@@ -149,11 +150,8 @@ def _stated_sizes(file: tifffile.TiffFile, ome: Any) -> dict[str, tuple[float, s
     page = file.pages.first
     x, y = (1 / each if each else 0 for each in page.resolution)
     if (imagej := file.imagej_metadata) and "unit" in imagej:
-        sizes = {
-            "z": abs(float(imagej.get("spacing", 1))),
-            "y": y,
-            "x": x,
-        }  # ImageJ leaves out a spacing of 1
+        # ImageJ leaves out a spacing of 1.
+        sizes = {"z": abs(float(imagej.get("spacing", 1))), "y": y, "x": x}
         return {axis: (size, str(imagej.get(f"{axis}unit", imagej["unit"]))) for axis, size in sizes.items()}
     unit, factor = known_unit(_RESOLUTION_UNITS.get(page.resolutionunit, ""))
     factor *= 1000 if unit == "mm" else 1
@@ -168,7 +166,7 @@ def write(image: Image, path: Path) -> None:
     metadata: dict[str, Any] = {"axes": leading + letters, "Description": note_of(image), "UUID": _NO_UUID}
     options: dict[str, Any] = {}
     if image.unit:
-        micrometres = (np.linalg.norm(image.affine_mm[:3, : len(letters)], axis=0) * 1000).tolist()
+        micrometres = (image.spacing_mm * 1000).tolist()
         metadata |= {f"PhysicalSize{letter}": size for letter, size in zip(letters, micrometres, strict=True)}
         options |= {
             "resolution": (1e4 / micrometres[-1], 1e4 / micrometres[-2]),

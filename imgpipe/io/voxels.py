@@ -1,24 +1,16 @@
-"""Voxels that follow a header. They go through isal, which is far faster than the parsers' own gzip."""
+"""What the formats that nibabel parses have in common."""
 
-import os
-import struct
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import nibabel
 import numpy as np
-from isal import igzip, isal_zlib
 
-from imgpipe.compute.devices import thread_count
 from imgpipe.errors import DataError
-from imgpipe.files import atomic_write
 from imgpipe.io.common import MAX_BYTES, checked_size, in_dtype
+from imgpipe.io.streams import read_file
 from imgpipe.values import Image
-
-_BLOCK = 1 << 20
-_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # with no name and no time
 
 
 def load_header(path: Path, expected: type) -> Any:
@@ -46,7 +38,7 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     if not 0 <= proxy.offset <= MAX_BYTES:
         raise DataError("Its header is damaged: it puts the voxels at an impossible place.")
     size = checked_size(shape, dtype.itemsize)
-    data = _read_file(Path(proxy.file_like), int(proxy.offset), size).view(dtype).reshape(shape, order="F")
+    data = read_file(Path(proxy.file_like), int(proxy.offset), size).view(dtype).reshape(shape, order="F")
     data = data.astype(dtype.newbyteorder("="), copy=False)
     if (proxy.slope, proxy.inter) != (1, 0):
         real = np.result_type(dtype, np.float32).type
@@ -62,79 +54,9 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.moveaxis(series, 3, 0), ("time" if extra == [3] else "channel", *spatial)
 
 
-def _read_file(path: Path, offset: int, size: int) -> np.ndarray:
-    with open_voxels(path) as stream:
-        return read_bytes(stream, _is_compressed(path), offset, size)
-
-
-def open_voxels(path: Path) -> BinaryIO:
-    try:
-        return path.open("rb")
-    except (FileNotFoundError, ValueError):  # a damaged header can name anything
-        raise DataError(f"Its voxels should be in {path.name}, which is missing.") from None
-
-
-def read_bytes(file: BinaryIO, gzipped: bool, skip: int, size: int) -> np.ndarray:
-    """From the file's current position."""
-    raw, done = np.empty(size, np.uint8), 0
-    stream: Any = igzip.open(file) if gzipped else file
-    try:
-        stream.seek(skip, os.SEEK_CUR)
-        while done < size and (count := stream.readinto(raw[done : done + _BLOCK // 4].data)):
-            done += count
-        stream.read(_BLOCK)  # reaching the end makes gzip verify its checksum
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
-        raise DataError(f"The file is cut short or damaged ({error}).") from None
-    if done < size:
-        raise DataError(
-            f"The file is cut short: it holds {done:,} of the {size:,} bytes that its header claims."
-        )
-    return raw
-
-
 def in_file_order(image: Image, types: Iterable[type]) -> np.ndarray:
     """The data with any leading axis fourth."""
     data = in_dtype(image.data, types)
     if image.leading_axis:
         return np.moveaxis(data.reshape(*data.shape, *[1] * (4 - data.ndim)), 0, 3)
     return data
-
-
-def write_parts(path: Path, *parts: bytes | np.ndarray) -> None:
-    """Compressed if the name says so."""
-    with atomic_write(path) as stream:
-        stream_parts(stream, _is_compressed(path), *parts)
-
-
-def stream_parts(stream: BinaryIO, gzipped: bool, *parts: bytes | np.ndarray) -> None:
-    """Write bytes and arrays, these with their first axis fastest."""
-    flat = (
-        np.frombuffer(part, np.uint8) if isinstance(part, bytes) else part.ravel("F").view(np.uint8)
-        for part in parts
-    )
-    blocks = [part[start : start + _BLOCK].data for part in flat for start in range(0, part.size, _BLOCK)]
-    if gzipped:
-        _write_gzip(stream, blocks)
-    else:
-        stream.writelines(blocks)
-
-
-def _is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in (".gz", ".mgz")
-
-
-def _write_gzip(stream: BinaryIO, blocks: list[memoryview]) -> None:
-    """Deflate in parallel into one gzip member: some viewers stop reading after the first."""
-
-    def deflate(block: memoryview) -> bytes:
-        compressor = isal_zlib.compressobj(1, wbits=-15)
-        return compressor.compress(block) + compressor.flush(isal_zlib.Z_SYNC_FLUSH)
-
-    stream.write(_GZIP_HEADER)
-    checksum = 0
-    with ThreadPoolExecutor(thread_count()) as pool:
-        for block, deflated in zip(blocks, pool.map(deflate, blocks), strict=True):
-            checksum = isal_zlib.crc32(block, checksum)
-            stream.write(deflated)
-    stream.write(isal_zlib.compressobj(wbits=-15).flush())
-    stream.write(struct.pack("<II", checksum, sum(map(len, blocks)) % 2**32))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -95,6 +95,10 @@ class Padded:
     def offset(self, step: Sequence[Any]) -> Any:
         return sum(move * stride for move, stride in zip(step, self.strides, strict=True))
 
+    def neighbours(self, steps: Sequence[Step]) -> tuple[int, ...]:
+        """The offset of each step. A single voxel has no steps, and gets two into the ring."""
+        return tuple(map(self.offset, steps or [(0, 0, -1), (0, 0, 1)]))
+
 
 @helper
 def is_inner(z: int, y: int, x: int, inner: Constants, margins: Constants) -> bool:
@@ -141,6 +145,13 @@ def bounding_box(mask: Array) -> tuple[slice, ...] | None:
     if not spans[0].any():
         return None
     return tuple(slice(int(span.argmax()), len(span) - int(span[::-1].argmax())) for span in spans)
+
+
+def widened(box: tuple[slice, ...], margins: Iterable[int]) -> tuple[slice, ...]:
+    return tuple(
+        slice(max(part.start - margin, 0), part.stop + margin)
+        for part, margin in zip(box, margins, strict=True)
+    )
 
 
 @kernel(sums=1, grain=1 << 17)

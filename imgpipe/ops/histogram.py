@@ -57,9 +57,8 @@ def _tally(
 ) -> None:
     for i in range(nth * span, min((nth + 1) * span, size)):
         if is_finite(values[i]):
-            level = i32(
-                (values[i] * f32(0.5) - binning[0]) * binning[1] + f32(0.5)
-            )  # halved, not to overflow
+            # Halved, so as not to overflow.
+            level = i32((values[i] * f32(0.5) - binning[0]) * binning[1] + f32(0.5))
             slot = (nth & last_copy) * _BINS + min(level, i32(_BINS - 1))
             if span == 1:
                 atomic_add(tallies, slot, 1)

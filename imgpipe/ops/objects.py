@@ -73,7 +73,7 @@ def principal_variances(covariances: np.ndarray) -> np.ndarray:
     """The eigenvalues of each matrix, largest first."""
     if covariances.shape[1] != 2:
         return np.linalg.eigvalsh(covariances)[:, ::-1].clip(0)
-    (a, b), (_, d) = covariances.transpose(1, 2, 0)  # in closed form, which is 20 times as fast
+    (a, b), (_, d) = covariances.transpose(1, 2, 0)  # in closed form, since 2D images hold the most objects
     return ((a + d)[:, None] / 2 + np.hypot((a - d) / 2, b)[:, None] * [1, -1]).clip(0)
 
 

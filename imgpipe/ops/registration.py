@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from imgpipe.compute import ndimage
 from imgpipe.errors import DataError, ImplausibleError
-from imgpipe.ops.grid import as_float32
+from imgpipe.ops.grid import every_nth
 from imgpipe.ops.separable import gaussian
 
 _WORKING_VOXELS = 1 << 20
@@ -37,11 +37,12 @@ def rigid_index_map(
     as_stated.SetTranslation([0.0] * fixed.ndim)
     # Headers are right within one visit to the scanner, and centres of mass between visits.
     found = _search(source, target, [as_stated, centred])
-    if not found or _sharpness(source, target, found) < _LEAST_SHARPNESS:
+    sharp = _is_sharp(source, target, found)
+    if not sharp:
         found = _search(source, target, [*filter(None, [found]), *turned])
     if not found:
         raise DataError("The images overlap too little to be aligned.")
-    if verify and _sharpness(source, target, found) < _LEAST_SHARPNESS:
+    if verify and not (sharp or _is_sharp(source, target, found)):
         raise ImplausibleError(
             "No position makes the images' details match. Do they show the same subject? "
             "To keep the best position anyway, set STEP.verify=false."
@@ -73,9 +74,7 @@ def _working_copy(image: np.ndarray, place: np.ndarray) -> sitk.Image:
     spacing = np.linalg.norm(place[:, :-1], axis=0)
     coarse = (math.prod(spacing * image.shape) / _WORKING_VOXELS) ** (1 / image.ndim)
     steps = np.clip(np.rint(coarse / spacing), 1, np.array(image.shape) // _LEAST_SIDE).astype(int)
-    small = gaussian(as_float32(image), (steps / 2).tolist())[
-        tuple(slice(None, None, step) for step in steps)
-    ]
+    small = every_nth(gaussian(image, (steps / 2).tolist()), steps)
     finite = small[np.isfinite(small)]
     low, high = np.percentile(finite, [0.5, 99.9]) if finite.size else (0, 0)
     if not low < high:
@@ -85,6 +84,10 @@ def _working_copy(image: np.ndarray, place: np.ndarray) -> sitk.Image:
     copy.SetDirection((place[:, :-1] / spacing).ravel().tolist())
     copy.SetOrigin(place[:, -1].tolist())
     return copy
+
+
+def _is_sharp(source: sitk.Image, target: sitk.Image, transform: sitk.Transform | None) -> bool:
+    return transform is not None and _sharpness(source, target, transform) >= _LEAST_SHARPNESS
 
 
 def _sharpness(source: sitk.Image, target: sitk.Image, transform: sitk.Transform) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image as Picture
 from PIL import ImageColor, ImageDraw
 
-from imgpipe.ops.grid import bounding_box
+from imgpipe.ops.grid import bounding_box, widened
 from imgpipe.values import Image
 
 _LONGEST_SIDE = {1: 640, 3: 400}  # pixels, by the number of planes
@@ -91,10 +91,7 @@ def _view_around(region: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
         return (slice(None),) * 3
     extent = (spacing * [part.stop - part.start for part in box]).max()
     margins = max(_MARGIN * extent, (_LEAST_VIEW * (spacing * region.shape).max() - extent) / 2) / spacing
-    return tuple(
-        slice(max(part.start - margin, 0), part.stop + margin)
-        for part, margin in zip(box, np.ceil(margins).astype(int), strict=True)
-    )
+    return widened(box, np.ceil(margins).astype(int))
 
 
 def _cut(focus: np.ndarray | None, scan: np.ndarray, axis: int) -> int:

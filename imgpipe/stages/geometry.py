@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from imgpipe.errors import DataError
-from imgpipe.ops.grid import bounding_box
+from imgpipe.ops.grid import bounding_box, widened
 from imgpipe.ops.separable import gaussian
 from imgpipe.ops.warp import warp
 from imgpipe.stages.declare import stage
@@ -109,9 +109,7 @@ def crop_to_mask(image: AnyImage, mask: Mask, margin: Length = Length(0)) -> Any
     if box is None:
         raise DataError("The mask is empty, so there is nothing to crop to.")
     margins = (math.ceil(voxels - 1e-6) for voxels in margin.voxels(image))
-    return _cut(
-        image, tuple(slice(max(b.start - m, 0), b.stop + m) for b, m in zip(box, margins, strict=True))
-    )
+    return _cut(image, widened(box, margins))
 
 
 def _cut(image: Image, box: tuple[slice, ...]) -> Image:

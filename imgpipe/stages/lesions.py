@@ -1,7 +1,5 @@
 """Stages that outline a bright lesion in a head."""
 
-import numpy as np
-
 from imgpipe.errors import ImplausibleError
 from imgpipe.ops.brain import lesion
 from imgpipe.ops.brain.lesion_markers import lesion_markers as lesion_markers_of
@@ -45,5 +43,5 @@ def lesion_markers(image: Image, labels: Labels, core: Mask) -> Labels:
         labels: Intensity classes around the lesion.
         core: Part of the lesion.
     """
-    spacing_mm = np.linalg.norm(image.affine_mm[:3, : len(image.shape)], axis=0).tolist()
-    return image.with_data(lesion_markers_of(image.data, labels.data, core.data, spacing_mm), "labels")
+    markers = lesion_markers_of(image.data, labels.data, core.data, image.spacing_mm.tolist())
+    return image.with_data(markers, "labels")

@@ -87,7 +87,7 @@ def filter_size(
         radii = [each for each, length in zip(radius.voxels(labels), labels.shape, strict=True) if length > 1]
         return UNIT_BALL[len(radii)] * math.prod(radii)
 
-    census = _census(labels)
+    census = Census(objects_of(labels))
     most = min(math.inf if max_voxels is None else max_voxels, ball(max_radius) if max_radius else math.inf)
     chosen = (census.voxels >= max(min_voxels, ball(min_radius))) & (census.voxels <= most)
     if largest:
@@ -103,7 +103,7 @@ def clear_border(labels: Labels, renumber: bool = True) -> Labels:
         labels: The objects. Those of a mask are its connected components.
         renumber: Number the rest from 1 without gaps.
     """
-    census = _census(labels)
+    census = Census(objects_of(labels))
     return _kept(labels, census, ~census.on_edge(), renumber)
 
 
@@ -123,10 +123,6 @@ def select_labels(labels: Labels, keep: int | list[int]) -> Mask:
 
 def objects_of(labels: Labels) -> np.ndarray:
     return connected_components(labels.data) if labels.data.dtype == bool else labels.data
-
-
-def _census(labels: Labels) -> Census:
-    return Census(objects_of(labels))
 
 
 def _kept(labels: Labels, census: Census, chosen: np.ndarray, renumber: bool) -> Labels:

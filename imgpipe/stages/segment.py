@@ -8,6 +8,7 @@ from imgpipe import ops
 from imgpipe.compute import namespace
 from imgpipe.ops.clustering.fcm import MAX_CLASSES
 from imgpipe.stages.declare import stage
+from imgpipe.stages.objects import Connectivity
 from imgpipe.values import Image, Labels, Mask, Memberships
 
 
@@ -71,7 +72,7 @@ def watershed(
     image: Image,
     markers: Labels,
     mask: Mask | None = None,
-    connectivity: Annotated[int, Field(ge=1, le=3)] = 1,
+    connectivity: Connectivity = 1,
     invert: bool = False,
     lines: bool = False,
 ) -> Labels:

@@ -92,6 +92,11 @@ class Image:
         return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
 
     @property
+    def spacing_mm(self) -> np.ndarray:
+        """The spacing in millimetres, or as it is if the unit is unknown."""
+        return np.linalg.norm(self.affine_mm[:3, : len(self.shape)], axis=0)
+
+    @property
     def square_spacing(self) -> tuple[float, ...]:
         """The spacing, for work that takes the axes to be at right angles."""
         directions = self.affine[:3, : len(self.shape)] / self.spacing

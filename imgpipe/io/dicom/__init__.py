@@ -13,10 +13,14 @@ from imgpipe import io
 from imgpipe.compute.devices import thread_count
 from imgpipe.errors import DataError, warn
 from imgpipe.io.common import checked_size, parsing, stacked_image, without_colour
-from imgpipe.io.dicom.frames import Instance, read_instance
+from imgpipe.io.dicom.frames import Frame, Instance, read_instance
 from imgpipe.io.dicom.geometry import arrange
 from imgpipe.io.dicom.pixels import Encoding
 from imgpipe.values import Image
+
+
+def files(path: Path) -> list[Path]:
+    return [path]
 
 
 def read(path: Path) -> Image:
@@ -29,7 +33,7 @@ def read(path: Path) -> Image:
         with parsing("DICOM"):
             frames = [frame for instance in instances for frame in instance.frames]
             order, affine, unit, leading = arrange(frames)
-            pixels = _pixels(instances, order)
+            pixels = _pixels(instances, frames, order)
         partial = path.is_file() and len(frames) == 1 and _has_sibling(path, instances[0])
     if partial:
         warn("This is one slice of a series. To read the volume, name its folder.")
@@ -74,9 +78,8 @@ def _check_one_series(instances: list[Instance], path: Path) -> None:
         raise DataError(f"It holds {len(series)} series ({listed}). Put each in a folder of its own.")
 
 
-def _pixels(instances: list[Instance], order: np.ndarray) -> np.ndarray:
+def _pixels(instances: list[Instance], frames: list[Frame], order: np.ndarray) -> np.ndarray:
     """By volume, slice, row, column and perhaps colour, scaled to their real values."""
-    frames = [frame for instance in instances for frame in instance.frames]
     encodings = {instance.encoding for instance in instances}
     shape, *other_shapes = {encoding.shape for encoding in encodings}
     if other_shapes:

@@ -6,13 +6,13 @@ from imgpipe.compute import Array, namespace, to_host
 from imgpipe.errors import ImplausibleError, warn
 from imgpipe.ops.brain.head import find_head, voxels
 from imgpipe.ops.brain.masses import BONE, Search
+from imgpipe.ops.brain.plausibility import BRAIN_ML
 from imgpipe.ops.brain.upright import VOXEL_ML, Upright
 from imgpipe.ops.components import fill_holes, largest_component
 from imgpipe.ops.grid import count
 from imgpipe.ops.histogram import histogram
 from imgpipe.ops.morphology import close, dilate, erode
 
-_LARGEST_BRAIN_ML = 2200
 _SCALP_MM = 8
 _CRANIUM_MM = 170
 _BRIDGE_MM = 5
@@ -25,7 +25,7 @@ def head_interior(image: Array, affine: np.ndarray) -> Array:
     upright = Upright(image, affine)
     head = find_head(upright.shrink(image))
     inside = head.solid
-    if count(inside) * VOXEL_ML > _LARGEST_BRAIN_ML:
+    if count(inside) * VOXEL_ML > max(BRAIN_ML):
         inside = head.above(_CRANIUM_MM, erode(inside, voxels(_SCALP_MM)))
         inside[-round(voxels(_SCALP_MM)) :].fill(False)  # for a scalp that the image cuts off
         # Bone is dark in every contrast, so only thin bridges join the brain to the face.

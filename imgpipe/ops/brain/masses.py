@@ -16,7 +16,7 @@ from imgpipe.ops.brain.symmetry import best_mirror
 from imgpipe.ops.brain.upright import VOXEL_MM
 from imgpipe.ops.chunks import Box
 from imgpipe.ops.components import fill_holes, largest_component
-from imgpipe.ops.grid import count, image_edge
+from imgpipe.ops.grid import count, image_edge, widened
 from imgpipe.ops.labels import connected_components
 from imgpipe.ops.morphology import dilate, erode
 from imgpipe.ops.objects import UNIT_BALL
@@ -48,19 +48,21 @@ class Search:
     def masses(self) -> Iterator[Mass]:
         for low in _LEVELS:
             for high in low * _BAND, np.inf:
-                band = (self._values > low) & (self._values < high) & self._inside
-                for radius in _OPENINGS_MM:
-                    yield from self._thick_parts(band, radius)
+                yield from self._in_band((self._values > low) & (self._values < high) & self._inside)
 
-    def _thick_parts(self, band: np.ndarray, radius: float) -> Iterator[Mass]:
-        thick = erode(band, voxels(radius))
-        if not count(thick):
-            return
+    def _in_band(self, band: np.ndarray) -> Iterator[Mass]:
+        cores = {radius: core for radius in _OPENINGS_MM if count(core := erode(band, voxels(radius)))}
+        if cores:
+            alike = dilate(erode(band, 1), 1.8)
+            for radius, thick in cores.items():
+                yield from self._thick_parts(thick, radius, alike)
+
+    def _thick_parts(self, thick: np.ndarray, radius: float, alike: np.ndarray) -> Iterator[Mass]:
         labels = connected_components(fill_holes(dilate(thick, voxels(radius))))
         depth = distance.distance(labels > 0, [VOXEL_MM] * 3)
-        alike, boxes = dilate(erode(band, 1), 1.8), ndimage(labels).find_objects(labels)
+        boxes = ndimage(labels).find_objects(labels)
         for number in np.unique(labels[depth >= _LEAST_DEPTH_MM]).tolist():
-            box = tuple(slice(max(part.start - 3, 0), part.stop + 3) for part in boxes[number - 1])
+            box = widened(boxes[number - 1], [3] * 3)
             shape = labels[box] == number
             opposite = self._opposite(shape, box)
             if mass := self._scored(

@@ -7,7 +7,7 @@ from imgpipe.ops.brain.upright import VOXEL_ML, VOXEL_MM
 from imgpipe.ops.grid import count, every_nth
 from imgpipe.ops.morphology import dilate
 
-_VOLUME_ML = (750, 2200)
+BRAIN_ML = (750, 2200)
 _LARGEST_GIVEN_ML = 2600  # a user's mask can be generous, or hold a small part or a small animal
 _LEAST_ELLIPSOID_FILL = 0.90
 _MOST_BRIGHT_SHELL = 0.45
@@ -21,7 +21,7 @@ _POINTS_PER_AXIS = 40
 def mask_problem(brain: Array, bright: Array) -> str | None:
     """For a mask on the working grid. `bright` marks what is as bright as brain tissue."""
     voxels = count(brain)
-    low, high = _VOLUME_ML
+    low, high = BRAIN_ML
     if not low <= voxels * VOXEL_ML <= high:
         return f"The brain mask holds {voxels * VOXEL_ML:,.0f} mL, but a brain has {low} to {high:,} mL."
     _, moments = _about_centre(every_nth(brain, [2] * 3))

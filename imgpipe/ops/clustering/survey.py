@@ -9,7 +9,7 @@ from imgpipe.compute.language import Flags, Floats, Numbers, f32, float_from
 from imgpipe.compute.maths import is_finite
 from imgpipe.errors import DataError, plural, warn
 from imgpipe.ops.chunks import Box, Chunk, Chunks
-from imgpipe.ops.grid import bounding_box, count
+from imgpipe.ops.grid import as_float32, bounding_box, count
 
 _START_QUANTILES = (0.05, 0.9)
 _START_WINDOW = 0.025
@@ -19,8 +19,7 @@ def usable_values(chunk: Chunk) -> tuple[Array]:
     """From (channels,) or (channels, mask) to float32 channels that are NaN outside the mask."""
     channels, *masks = chunk.arrays
     if not masks:
-        with np.errstate(over="ignore"):
-            return (channels.astype(np.float32, copy=False),)
+        return (as_float32(channels),)
     values = namespace(channels).empty(channels.shape, np.float32)
     for channel, out in zip(channels, values, strict=True):
         _blank_outside(out.size, channel, masks[0], out)

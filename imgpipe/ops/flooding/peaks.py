@@ -21,7 +21,7 @@ def peaks(image: Array, prominence: float, mask: Array | None = None, connectivi
     layout, xp = Layout(image, raster=True), namespace(image)
     volume = layout.volume(as_float32(image), "image")
     grid, found = Padded(volume.shape), xp.zeros(volume.shape, np.int32)
-    offsets = tuple(map(grid.offset, layout.steps(connectivity) or [(0, 0, -1), (0, 0, 1)]))
+    offsets = grid.neighbours(layout.steps(connectivity))
     keys, no_markers = encode(grid, volume, found, layout.mask(mask), invert=True)
     hill = xp.empty(grid.size, np.int32)
     hills = drain(grid, offsets, keys, no_markers, hill)

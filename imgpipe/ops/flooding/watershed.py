@@ -94,7 +94,6 @@ def flood_chunks(chunks: AnyChunks, steps: Sequence[Step], invert: bool) -> AnyC
 
     Each chunk floods with its neighbours' faces as further markers, until no face changes.
     """
-    steps = steps or [(0, 0, -1), (0, 0, 1)]  # a single voxel
     seams = _NO_SEAMS
 
     def flood(chunk: Chunk) -> _Flood:
@@ -119,7 +118,7 @@ class _Flood:
         image, markers, mask = chunk.arrays
         self.chunk, self.image_shape = chunk, image_shape
         self.grid = grid = Padded(image.shape)
-        offsets = tuple(map(grid.offset, steps))
+        offsets = grid.neighbours(steps)
         self.level, self.markers = encode(grid, image, markers, mask, invert)
         seeds, starts = self._seed_halo(seams)
         self.root = work = namespace(image).empty(grid.size, np.int32)
