@@ -24,6 +24,9 @@ class Format(NamedTuple):
 
 FORMATS = {
     "nifti": Format(".nii.gz", writers.nifti, "place"),
+    "plain nifti": Format(".nii", writers.nifti, "place"),
+    "pair by its voxels": Format(".img", writers.nifti, "place"),
+    "mgh": Format(".mgh", writers.nifti, "place"),
     "analyze pair": Format(".hdr", writers.nifti, "place"),
     "mgz": Format(".mgz", writers.nifti, "place"),
     "nrrd": Format(".nrrd", writers.itk, "place"),
@@ -114,12 +117,12 @@ def test_kinds_names_and_units_survive(suffix, shape, unit, tmp_path):
 
 
 @every_format
-@pytest.mark.parametrize("kept", [0, 0.01, 0.3, 0.6, 0.9])
+@pytest.mark.parametrize("kept", [0, 0.01, 0.3, 0.5, 0.6, 0.9, 0.97])
 def test_a_truncated_file_is_named(name, kept, tmp_path):
     path = saved(name, tmp_path)
     part = files_of(path)[0]
     part.write_bytes(part.read_bytes()[: int(kept * part.stat().st_size)])
-    if name == "imagej tiff" and kept > 0.5:  # only the later pages' headers are lost, which ImageJ ignores
+    if name == "imagej tiff" and kept >= 0.5:  # only the later pages' headers are lost, which ImageJ ignores
         np.testing.assert_array_equal(imgpipe.read(path).data, VOLUME)
         return
     with pytest.raises(ImgpipeError, match=r"é b.*(empty|cut short|damaged)"):

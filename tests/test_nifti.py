@@ -95,6 +95,34 @@ def test_each_transform_and_the_unit_survive(tmp_path, qform, sform, unit):
         np.testing.assert_allclose(after.get_qform(), AFFINE, atol=1e-5)
 
 
+def test_kinds_names_and_an_unknown_voxel_size_survive(tmp_path):
+    scan = Image(VOXELS, AFFINE, "um")
+    shares = np.stack([VOXELS, 119 - VOXELS]) / np.float32(119)
+    for image in (
+        scan.with_data(VOXELS > 9, "mask"),
+        scan.with_data(VOXELS % 3, "labels", ("GM", "WM")),
+        scan.with_data(shares, "memberships", ("GM", "WM")),
+        scan.with_data(shares),
+        Image(VOXELS[0]),
+    ):
+        imgpipe.write(image, tmp_path / "a.nii.gz")
+        back = imgpipe.read(tmp_path / "a.nii.gz")
+        assert (back.kind, back.names, back.axes, back.unit) == (
+            image.kind,
+            image.names,
+            image.axes,
+            image.unit,
+        )
+        np.testing.assert_array_equal(back.data, image.data, strict=True)
+
+
+def test_a_masks_header_on_other_values_does_not_make_them_a_mask(tmp_path):
+    imgpipe.write(Image(VOXELS > 9, AFFINE, "mm", "mask"), tmp_path / "mask.nii")
+    values = (VOXELS > 9) * np.uint8(7)
+    copied = nibabel.Nifti1Image(values, AFFINE, nibabel.load(tmp_path / "mask.nii").header)
+    np.testing.assert_array_equal(imgpipe.read(saved(copied, tmp_path / "a.nii")).data, values, strict=True)
+
+
 def test_big_endian_analyze(tmp_path):
     header = nibabel.AnalyzeHeader(endianness=">")
     header.set_data_dtype(np.int16)

@@ -122,3 +122,9 @@ def test_real_files_agree_with_simpleitk(real_data):
         image, (data, affine) = imgpipe.read(path), read_elsewhere(path)
         np.testing.assert_array_equal(image.data, data, strict=True)
         np.testing.assert_allclose(image.affine, affine, atol=1e-6)
+
+
+def test_a_mask_in_a_png_is_white_and_comes_back_as_a_mask(tmp_path):
+    imgpipe.write(Image(GREY > 99, kind="mask"), tmp_path / "a.png")
+    assert np.array(Picture.open(tmp_path / "a.png")).max() == 255
+    np.testing.assert_array_equal(imgpipe.read(tmp_path / "a.png").data, GREY > 99, strict=True)

@@ -134,7 +134,7 @@ def picture(data, path):
 
 def read_elsewhere(path):
     """The array in imgpipe's axis order, and the affine where the format has one."""
-    if path.suffix.lower() in (".gz", ".hdr", ".mgz"):
+    if path.suffix.lower() in (".gz", ".nii", ".hdr", ".img", ".mgz", ".mgh"):
         image = nibabel.load(path)
         return image.get_fdata(), image.affine
     if path.suffix.lower() in (".tif", ".tiff", ".png"):

@@ -19,8 +19,8 @@ def note_of(image: Image) -> str:
     return json.dumps({"imgpipe": facts | {"unit": image.unit, "affine": image.affine.tolist()}})
 
 
-def as_noted(image: Image, note: str | None, placed: bool) -> Image:
-    """`placed` says that the format holds an image's position and orientation itself."""
+def as_noted(image: Image, note: str | None, placed: bool, inside: int = 1) -> Image:
+    """`placed` says that the format holds position and orientation itself. Its masks hold 0 and `inside`."""
     with suppress(ValueError, KeyError, TypeError, RecursionError):  # someone else's text
         facts = json.loads(note or "")["imgpipe"]
         if [n for n in facts["shape"] if n > 1] == [n for n in image.data.shape if n > 1]:
@@ -31,7 +31,7 @@ def as_noted(image: Image, note: str | None, placed: bool) -> Image:
                 noted = image
             elif not placed and is_unplaced(noted):  # a bare array takes on the format's axes
                 noted = replace(noted, axes=(*noted.axes[: -len(noted.shape)], *"zyx"[-len(noted.shape) :]))
-            return as_noted_kind(noted, facts["kind"], list(map(str, facts["names"])))
+            return as_noted_kind(noted, facts["kind"], list(map(str, facts["names"])), inside)
     return image
 
 
@@ -44,9 +44,9 @@ def _recalibrated(image: Image, noted: Image, placed: bool) -> bool:
     return image.unit is not None and not np.allclose(stated, remembered, 1e-5, 1e-9)
 
 
-def as_noted_kind(image: Image, kind: str, names: Sequence[str]) -> Image:
+def as_noted_kind(image: Image, kind: str, names: Sequence[str], inside: int = 1) -> Image:
     data = image.data
-    if kind == "mask" and data.dtype == np.uint8 and ((data == 0) | (data == data.max())).all():
+    if kind == "mask" and data.dtype == np.uint8 and ((data == 0) | (data == inside)).all():
         return image.with_data(data > 0, "mask")
     if kind == "labels" and data.dtype.kind in "iu":
         return image.with_data(data, "labels", tuple(names))

@@ -15,6 +15,7 @@ from imgpipe.values import Image
 
 _PLAIN = {"CMYK": "RGB", "1": "L"}
 _JPEG_QUALITY = 95
+_WHITE = 255  # a mask of 0 and 1 would look blank
 
 
 def files(path: Path) -> list[Path]:
@@ -36,7 +37,9 @@ def read(path: Path) -> Image:
                 raise DataError("It is an animation. Save it as a TIFF stack.")
             channels = _channels(picture, path)
             note = picture.info.get("imgpipe")
-    return as_noted(stacked_image(channels, "channel", "yx", np.eye(4), None), note, placed=False)
+    return as_noted(
+        stacked_image(channels, "channel", "yx", np.eye(4), None), note, placed=False, inside=_WHITE
+    )
 
 
 def _channels(picture: ImageFile.ImageFile, path: Path) -> np.ndarray:
@@ -63,7 +66,7 @@ def write(image: Image, path: Path) -> None:
     lossy = path.suffix.lower() != ".png"
     if lossy and image.kind != "intensity":
         raise DataError(f"JPEG changes values, and would spoil the {image.kind}. Use PNG or TIFF.")
-    data = image.data * np.uint8(255) if image.data.dtype == bool else image.data
+    data = image.data * np.uint8(_WHITE) if image.data.dtype == bool else image.data
     data = in_dtype(data, [np.uint8] if lossy or image.leading_axis else [np.uint8, np.uint16])
     picture = Picture.fromarray(np.ascontiguousarray(np.moveaxis(data, 0, -1) if data.ndim == 3 else data))
     text = PngImagePlugin.PngInfo()
