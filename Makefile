@@ -23,6 +23,7 @@ benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.cohorts --peers .venv-peers/bin/python
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -18,7 +18,9 @@ import imgpipe
 from benchmarks import data, nuclei_peers, peers
 from benchmarks.timing import median_seconds, peak_bytes, timed
 from imgpipe.compute import Device, to_device
-from imgpipe.compute.devices import describe_gpus, thread_count, wait_for
+from imgpipe.compute.devices import wait_for
+from imgpipe.compute.gpus import visible_gpus
+from imgpipe.compute.threads import thread_count
 from imgpipe.files import shipped
 from imgpipe.ops.clustering.memberships import Rule
 from imgpipe.stages import find_stage
@@ -170,7 +172,7 @@ def main() -> None:
     parser.add_argument("--peers", help="a Python that has the packages in peers.txt")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
-    print(f"{thread_count()} CPU threads", *(describe_gpus() if options.device == "cuda" else ()), sep="; ")
+    print(f"{thread_count()} CPU threads", *(gpu.name for gpu in visible_gpus()), sep="; ")
     for name in options.only:
         parts[name](Bench(options.device, options.peers))
 

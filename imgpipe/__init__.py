@@ -13,6 +13,7 @@ __all__ = [
     "Mask",
     "Memberships",
     "Table",
+    "batch",
     "ops",
     "read",
     "run",
@@ -22,6 +23,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from imgpipe import ops
+    from imgpipe.cohort import batch
     from imgpipe.engine import run
     from imgpipe.errors import ImgpipeError, ImgpipeWarning
     from imgpipe.io import read, write
@@ -38,6 +40,7 @@ _HOMES = {
     "Mask": "values",
     "Memberships": "values",
     "Table": "values",
+    "batch": "cohort",
     "read": "io",
     "run": "engine",
     "stage": "stages",

@@ -1,6 +1,7 @@
 """Errors and warnings whose messages are written for the person running a pipeline."""
 
 import difflib
+import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -61,6 +62,19 @@ def collect_warnings() -> Iterator[list[str]]:
         yield collected
     finally:
         _collected.reset(token)
+
+
+def notice(message: str) -> None:
+    """Tell the person about the run as a whole."""
+    logging.getLogger("imgpipe").warning(message)
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, ImgpipeError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return f"Unexpected {type(error).__name__}: {error}"
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -19,3 +19,4 @@ outputs:
   memberships: head.memberships
   corrected: head.corrected
   volumes: head.volumes
+  quality: head.quality

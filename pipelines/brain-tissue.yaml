@@ -24,9 +24,11 @@ steps:
     labels: tissue.labels
     column: tissue
     note: CSF is only what lies inside the brain mask, so the total is not intracranial volume.
+  quality: {use: tissue_quality, image: image, corrected: classes.corrected, labels: tissue.labels}
 outputs:
   mask: mask
   tissue: tissue.labels
   memberships: tissue.memberships
   corrected: classes.corrected
   volumes: volumes
+  quality: quality

@@ -1,3 +1,5 @@
+import sys
+
 import hypothesis
 import numpy as np
 import pytest
@@ -5,9 +7,11 @@ import pytest
 import imgpipe
 from benchmarks.data import data_folder, head_path
 from imgpipe import Image
+from imgpipe.cli import main
 from imgpipe.compute import cpu, to_device
 from imgpipe.compute.devices import cuda_problem
 from imgpipe.stages import find_stage
+from imgpipe.stages.declare import declared
 from tests.samples import SPACING
 
 hypothesis.settings.register_profile(
@@ -54,6 +58,31 @@ def run(device):
         return result.on("cpu") if isinstance(result, Image) else result
 
     return call
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """An empty current folder. Stages that the test declares are forgotten after it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = dict(declared)
+    yield tmp_path
+    declared.clear()
+    declared.update(before)
+
+
+@pytest.fixture
+def command(workplace, capsys):
+    """Runs a command line in this process, checks its exit status, and returns what it showed."""
+
+    def run(line, *more, status=0):
+        returned = main([*line.split(), *more])
+        shown = "".join(capsys.readouterr())
+        assert returned == status, shown
+        return shown
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -115,7 +115,7 @@ def test_nuclei_from_the_command_line(tmp_path, monkeypatch, capsys):
     assert list(rows[0])[:5] == ["case", "label", "voxels", "size", "unit"]
     assert len(rows) == 2 * labels.data.max()
     assert (rows[-1]["unit"], float(rows[-1]["size"])) == ("um", int(rows[-1]["voxels"]) / 4)
-    assert f"objects.csv has all {labels.data.max()} rows" in Path("out/report.html").read_text()
+    assert f'"rows":{labels.data.max()}' in Path("out/report.html").read_text()
 
 
 def test_a_dicom_folder_is_one_case(tmp_path, monkeypatch):

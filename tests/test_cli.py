@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 import subprocess
@@ -10,38 +9,19 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe.cli import main
+from tests.cohorts import contents, rows
 from tests.samples import AFFINE, phantom, scan_of
 
 RUN = "run brain-tissue -o out -i mask=mask.nii.gz"
 
 
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs in a folder that holds a.nii.gz, b.mgz, t2.nii and mask.nii.gz."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "200")
+@pytest.fixture(autouse=True)
+def scans(workplace):
     scan, mask, truth = phantom()
     imgpipe.write(scan, "a.nii.gz")
     imgpipe.write(scan.with_data(scan_of(truth, seed=1)), "b.mgz")
     imgpipe.write(scan.with_data(scan_of(truth, (200, 100, 60))), "t2.nii")
     imgpipe.write(mask, "mask.nii.gz")
-
-    def run(line, *more, status=0):
-        returned = main([*line.split(), *more])
-        shown = "".join(capsys.readouterr())
-        assert returned == status, shown
-        return shown
-
-    return run
-
-
-def rows(path):
-    return list(csv.DictReader(Path(path).read_text().splitlines()))
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_a_run_writes_images_tables_a_record_and_a_report(command, device):
@@ -62,7 +42,8 @@ def test_a_run_writes_images_tables_a_record_and_a_report(command, device):
     assert (record["format_version"], record["device"]) == (1, device)
     assert record["pipeline"]["steps"]["classes"]["m"] == 1.9
     page = Path("out/report.html").read_text()
-    assert page.count("data:image/jpeg") == page.count("CSF is only what lies inside the brain mask") == 2
+    assert page.count("data:image/jpeg") == 2
+    assert "CSF is only what lies inside the brain mask" in page
     assert shown.index("ok      a") < shown.index("ok      b")
     assert f"WM {float(volumes[2]['ml']):.1f} mL" in shown
 
@@ -89,7 +70,7 @@ def test_tables_gather_earlier_cases_but_only_with_the_same_settings(command):
     command(f"{RUN} a.nii.gz")
     command(f"{RUN} b.mgz")
     assert {row["case"] for row in rows("out/volumes.csv")} == {"a", "b"}
-    assert "leave out 1 earlier case" in command(f"{RUN} b.mgz --set classes.m=1.5")
+    assert "leave out 1 case of other runs" in command(f"{RUN} b.mgz --set classes.m=1.5")
     assert {row["case"] for row in rows("out/volumes.csv")} == {"b"}
 
 
@@ -122,17 +103,16 @@ def test_files_that_imgpipe_did_not_write_are_never_replaced(command, name):
     assert contents("out") == {Path("out", name): b"case,age"}
 
 
-def test_a_run_cut_short_counts_as_failed_and_can_be_repeated(command, monkeypatch):
+def test_a_run_cut_short_reaches_no_table_and_can_be_repeated(command, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    command(f"{RUN} a.nii.gz")
     with monkeypatch.context() as patch:
-        patch.setattr("imgpipe.cli.running.draw_overlay", interrupt)
+        patch.setattr("imgpipe.results.saving.write_table", interrupt)
         with pytest.raises(SystemExit, match="130"):
             command(f"{RUN} a.nii.gz")
-    command(f"{RUN} b.mgz")
-    assert rows("out/cases.csv")[0]["message"] == "The run was cut short."
+    assert "unfinished: a" in command(f"{RUN} b.mgz")
+    assert {row["case"] for row in rows("out/cases.csv") + rows("out/volumes.csv")} == {"b"}
     command(f"{RUN} a.nii.gz")
     assert [row["status"] for row in rows("out/cases.csv")] == ["ok", "ok"]
 
@@ -168,10 +148,12 @@ def test_names_stay_text(command):
         ("run brain-tissue -o out", "Give the files"),
         ("run brain-tissue none.nii -o out", "none.nii: No such file"),
         ("run brain-tissue a.nii.gz -o b.mgz", "Cannot create the output folder"),
-        ("run brain-tissue a.nii.gz -o out -i mask.nii.gz", "-i takes NAME=FILE"),
+        ("run brain-tissue a.nii.gz -o out -i mask.nii.gz", "-i takes NAME=PATH"),
         ("run brain-tissue a.nii.gz -o out -i maks=mask.nii.gz", "Did you mean 'mask'"),
         (f"{RUN} a.nii.gz --set classes.m=1", "--set classes.m: 'm' is '1'. It must be greater than 1"),
         (f"{RUN} a.nii.gz --set m=2", "step.parameter"),
+        (f"{RUN} a.nii.gz --workers 0", "from 1 up"),
+        (f"{RUN} a.nii.gz --workers 2 --scheduler tcp://127.0.0.1:1", "its own workers"),
         ("stages watershead", "Did you mean 'watershed'"),
     ],
 )

@@ -29,7 +29,7 @@ def test_arrays_stay_on_the_device_and_are_freed_after_their_last_use(device):
         for source, to in pairwise(links)
     )
     plan = Plan("chain", {"a": "intensity"}, steps, {"out": links[-1]})
-    assert evaluate(plan, {"a": Image(np.zeros(2))}, device, Trace())["out"].data.tolist() == [4, 4]
+    assert evaluate(plan, {"a": Image(np.zeros(2))}, Trace(device))["out"].data.tolist() == [4, 4]
     assert seen == [(device, 0), *[(device, 1)] * 3]
 
 

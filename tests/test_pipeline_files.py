@@ -43,7 +43,12 @@ def test_steps_run_in_dependency_order_and_only_if_needed(load):
 def test_a_given_input_replaces_its_default():
     pipeline = load_pipeline("brain-tissue")
     assert pipeline.plan(["image"]).resolved()["steps"]["classes"]["mask"] == "brain"
-    assert list(pipeline.plan(["image", "mask"]).resolved()["steps"]) == ["classes", "tissue", "volumes"]
+    assert list(pipeline.plan(["image", "mask"]).resolved()["steps"]) == [
+        "classes",
+        "tissue",
+        "volumes",
+        "quality",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import imgpipe
 from imgpipe import Image, ImgpipeError, Length, Mask, Table
 from imgpipe.cli import main
 from imgpipe.compute import device_of
-from imgpipe.stages.declare import declared
 
 PLUGIN = """
 from typing import Annotated
@@ -25,16 +24,10 @@ PIPELINE = "version: 1\ninputs: {image: intensity}\nsteps: {a: {use: %s, image: 
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "200")
+def files(workplace):
     Path("mine.py").write_text(PLUGIN)
     Path("p.yaml").write_text(PIPELINE % ("gamma", ", power: 2", "a"))
     imgpipe.write(np.float32([[1, 2], [3, 4]]), "a.tif")
-    before = dict(declared)
-    yield
-    declared.clear()
-    declared.update(before)
 
 
 def test_a_plugin_file_runs_and_is_checked_and_described(capsys, device):

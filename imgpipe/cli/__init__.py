@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 from imgpipe import __version__
-from imgpipe.errors import ImgpipeError, UsageError
+from imgpipe.errors import ImgpipeError, UsageError, explain
 
 app = App(
     name="imgpipe",
@@ -35,6 +35,10 @@ Plugins = Annotated[
     tuple[Path, ...],
     Parameter(name="--plugin", help="A Python file with stages of your own.", show_default=False),
 ]
+Workers = Annotated[
+    int | None, Parameter(help="How many worker processes. By default it follows the cores, memory and GPUs.")
+]
+Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on instead.")]
 
 
 @app.command(sort_key=0)
@@ -42,31 +46,40 @@ def run(
     pipeline: PipelineName,
     /,
     *scans: Annotated[
-        Path, Parameter(help="Image files or DICOM folders for the first input. Each is one case.")
+        Path, Parameter(help="Images, folders, quoted globs or CSV manifests for the first input.")
     ],
     out: Out,
     inputs: Annotated[
         tuple[str, ...],
         Parameter(
-            name=["--input", "-i"], help="NAME=FILE: another input, for every case.", show_default=False
+            name=["--input", "-i"],
+            help="NAME=PATH: another input. A file serves every case; a folder is paired by name.",
+            show_default=False,
         ),
     ] = (),
     settings: Settings = (),
     plugins: Plugins = (),
     device: Device = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     volume: Annotated[
         int | None, Parameter(help="The time point or channel to take, counting from 0.")
     ] = None,
+    time_points: Annotated[
+        bool, Parameter(help="Run each time point of a series as a case.", show_default=False)
+    ] = False,
 ) -> int:
-    """Run a pipeline on images."""
-    if device == "cuda":
+    """Run a pipeline on images. Cases that are already done are skipped."""
+    if device == "cuda" and not scheduler and len(scans) == 1 and scans[0].is_file():
         from imgpipe.compute.devices import start_cuda_in_background
 
         start_cuda_in_background()
     from imgpipe.cli.running import run_files
+    from imgpipe.engine.running import Resources
 
     _load(plugins)
-    return run_files(pipeline, scans, out, inputs, settings, device, volume)
+    resources = Resources(device, workers, scheduler)
+    return run_files(pipeline, scans, out, resources, inputs, settings, volume, time_points)
 
 
 @app.command(sort_key=1)
@@ -80,6 +93,37 @@ def demo(
 
 
 @app.command(sort_key=2)
+def bids(
+    dataset: Annotated[Path, Parameter(help="The folder of a BIDS dataset.")],
+    out: Annotated[Path, Parameter(help="The folder for the derivatives.")],
+    level: Annotated[
+        Literal["participant", "group"],
+        Parameter(help="Segment the scans, or gather their tables and a report."),
+    ],
+    /,
+    *,
+    labels: Annotated[
+        tuple[str, ...],
+        Parameter(
+            name=["--participant-label", "--participant_label"],
+            help="The participants to take, with or without sub-. By default, all.",
+            consume_multiple=True,
+            show_default=False,
+        ),
+    ] = (),
+    settings: Settings = (),
+    device: Device = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> int:
+    """Run brain-tissue on a BIDS dataset, and write BIDS derivatives."""
+    from imgpipe.cli.running import run_bids
+    from imgpipe.engine.running import Resources
+
+    return run_bids(dataset, out, level, labels, settings, Resources(device, workers, scheduler))
+
+
+@app.command(sort_key=3)
 def check(pipeline: PipelineName, /, *, settings: Settings = (), plugins: Plugins = ()) -> None:
     """Validate a pipeline, and show what it would run."""
     from imgpipe.cli.describing import show_plan
@@ -88,7 +132,7 @@ def check(pipeline: PipelineName, /, *, settings: Settings = (), plugins: Plugin
     show_plan(pipeline, settings)
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=4)
 def stages(
     name: Annotated[str | None, Parameter(help="The stage to describe.")] = None, /, *, plugins: Plugins = ()
 ) -> None:
@@ -99,7 +143,7 @@ def stages(
     show_stage(name) if name else list_stages()
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.")] = None, /) -> None:
     """List the built-in pipelines, or print one to copy and change."""
     from imgpipe.cli.describing import list_pipelines, show_pipeline
@@ -107,7 +151,7 @@ def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.
     show_pipeline(name) if name else list_pipelines()
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def schema(*, plugins: Plugins = ()) -> None:
     """Print the JSON Schema of pipeline files, for your editor."""
     from imgpipe.cli.describing import show_schema
@@ -116,7 +160,7 @@ def schema(*, plugins: Plugins = ()) -> None:
     show_schema()
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=7)
 def devices() -> None:
     """Show what this machine can run on."""
     from imgpipe.cli.describing import show_devices
@@ -141,5 +185,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError:  # already shown
         return 2
     except (ImgpipeError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {explain(error)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -9,7 +9,9 @@ from rich.table import Table
 
 from imgpipe.cli.options import load_with_settings
 from imgpipe.compute.cache import cache_folder
-from imgpipe.compute.devices import cuda_problem, describe_gpus, thread_count
+from imgpipe.compute.devices import cuda_problem
+from imgpipe.compute.gpus import visible_gpus
+from imgpipe.compute.threads import thread_count
 from imgpipe.errors import UsageError, plural, suggest
 from imgpipe.pipeline import built_in_pipelines, load_pipeline
 from imgpipe.pipeline.schema import pipeline_schema
@@ -20,7 +22,7 @@ _BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "
 
 def show_plan(source: str, settings: Sequence[str]) -> None:
     pipeline = load_with_settings(source, settings)
-    plan = pipeline.plan([name for name, declared in pipeline.inputs.items() if declared.default is None])
+    plan = pipeline.plan(pipeline.required)
     _console().print(f"{pipeline.name} is valid. {pipeline.description}")
     _table(
         ["Input", "Kind", "If not given"],
@@ -85,7 +87,8 @@ def show_schema() -> None:
 
 def show_devices() -> None:
     problem = cuda_problem()
-    gpus = f"Not usable: {problem}" if problem else "; ".join(describe_gpus())
+    usable = "; ".join(f"{gpu.name}, {gpu.memory / 2**30:.0f} GiB" for gpu in visible_gpus())
+    gpus = f"Not usable: {problem}" if problem else usable
     _table(["Device", "State"], [("cpu", plural(thread_count(), "thread")), ("cuda", gpus)])
     _console().print(f"\nCompiled kernels are kept in {cache_folder()}", soft_wrap=True)
 

@@ -1,7 +1,6 @@
 """Machine code on disk, so that only the very first run pays for the compilers, or imports them."""
 
 import hashlib
-import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from imgpipe.compute.kernels import Variant
+from imgpipe.errors import notice
 from imgpipe.files import atomic_write
 
 _CHECKSUM_BYTES = 32
@@ -45,6 +45,4 @@ def _layer_digest() -> str:
 
 @cache
 def _announce() -> None:
-    logging.getLogger("imgpipe").warning(
-        "Compiling kernels for this machine. This takes under a minute, and later runs reuse them."
-    )
+    notice("Compiling kernels for this machine. This takes under a minute, and later runs reuse them.")

@@ -11,8 +11,8 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from imgpipe.compute.cache import machine_code
-from imgpipe.compute.devices import thread_count
 from imgpipe.compute.kernels import Launcher, Variant
+from imgpipe.compute.threads import process_threads, thread_count
 
 ENTRY = "imgpipe_driver"
 _RUNS_TO_WAKE_A_THREAD = 2
@@ -69,7 +69,7 @@ def _host() -> tuple[str, str, str]:
 @cache
 def _pool() -> ThreadPoolExecutor:
     # Numba's own thread pool can abort the process when two Dask threads enter it together.
-    return ThreadPoolExecutor(thread_count(), thread_name_prefix="imgpipe-kernel")
+    return ThreadPoolExecutor(process_threads(), thread_name_prefix="imgpipe-kernel")
 
 
 if hasattr(os, "register_at_fork"):

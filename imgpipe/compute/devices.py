@@ -1,6 +1,5 @@
 """Which device to use, and moving arrays to and from it."""
 
-import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +16,9 @@ from imgpipe.errors import DeviceError, suggest
 Array: TypeAlias = np.ndarray  # or a CuPy array, which has the same interface
 Device: TypeAlias = Literal["cpu", "cuda"]
 
+_REQUESTS = ("auto", "cpu", "cuda")
 # Starting CUDA takes half a second, which a GPU wins back over about three heads.
-_VOXELS_TO_REPAY_START = 20_000_000
+VOXELS_TO_REPAY_START = 20_000_000
 # Below this, launch overhead outweighs even a GPU that is already running.
 _VOXELS_TO_REPAY_LAUNCHES = 250_000
 
@@ -97,17 +97,6 @@ def wait_for(device: Device) -> None:
 
 
 @cache
-def thread_count() -> int:
-    """The threads that a kernel may use: IMGPIPE_THREADS, or the cores open to this process."""
-    setting = os.environ.get("IMGPIPE_THREADS", "")
-    if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not setting.isdecimal() or int(setting) < 1:
-        raise DeviceError(f"IMGPIPE_THREADS is '{setting}', but must be a whole number from 1 up.")
-    return int(setting)
-
-
-@cache
 def cuda_problem() -> str | None:
     """Why CUDA cannot be used and what to do about it, or None if it can."""
     install = (
@@ -140,25 +129,21 @@ def start_cuda_in_background() -> None:
         ThreadPoolExecutor(1).submit(runtime.free, 0)  # the customary call that only needs a context
 
 
-def describe_gpus() -> list[str]:
-    import cupy
-
-    runtime = cupy.cuda.runtime
-    gpus = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
-    return [f"{gpu['name'].decode()}, {gpu['totalGlobalMem'] / 2**30:.0f} GiB" for gpu in gpus]
+def check_device_name(requested: str) -> None:
+    if requested not in _REQUESTS:
+        raise DeviceError(f"Unknown device '{requested}'. {suggest(requested, _REQUESTS)}")
 
 
 def choose_device(requested: str, voxels: int) -> Device:
     """Resolve `auto`, `cpu` or `cuda` for a job of that many voxels in all."""
+    check_device_name(requested)
     if requested == "cpu":
         return "cpu"
     if requested == "cuda":
         if problem := cuda_problem():
             raise DeviceError(f"Cannot run on CUDA: {problem}")
         return "cuda"
-    if requested != "auto":
-        raise DeviceError(f"Unknown device '{requested}'. {suggest(requested, ['auto', 'cpu', 'cuda'])}")
     cupy = sys.modules.get("cupy")
     started = cupy and not cuda_problem() and cupy.get_default_memory_pool().total_bytes() > 0
-    worthwhile = _VOXELS_TO_REPAY_LAUNCHES if started else _VOXELS_TO_REPAY_START
+    worthwhile = _VOXELS_TO_REPAY_LAUNCHES if started else VOXELS_TO_REPAY_START
     return "cuda" if voxels >= worthwhile and cuda_problem() is None else "cpu"

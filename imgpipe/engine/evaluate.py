@@ -8,6 +8,7 @@ from typing import Any
 
 from imgpipe.compute import Device
 from imgpipe.compute.devices import wait_for
+from imgpipe.compute.gpus import gpu_fault, release_gpu_memory
 from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings
 from imgpipe.pipeline import Link, Plan, Step
 from imgpipe.stages.plugins import describe_fault
@@ -20,6 +21,7 @@ _REGIONS = ("mask", "labels")
 class Trace:
     """What a run leaves behind, even if it fails."""
 
+    device: Device = "cpu"
     seconds: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     # A mask and labels for the picture: the first among the outputs, or else the latest made.
@@ -33,20 +35,19 @@ class Trace:
 def evaluate(
     plan: Plan,
     inputs: Mapping[str, Image],
-    device: Device,
     trace: Trace,
     on_step: Callable[[str], None] = lambda name: None,
 ) -> dict[str, Value]:
-    """The outputs, still on the device. Every other array is freed after its last use."""
+    """The outputs, still on the trace's device. Every other array is freed after its last use."""
     uses = Counter(link for step in plan.steps for link in step.needs()) + Counter(plan.outputs.values())
     values: dict[Link, Value] = {
-        Link(name, "", plan.inputs[name]): image.on(device) for name, image in inputs.items()
+        Link(name, "", plan.inputs[name]): image.on(trace.device) for name, image in inputs.items()
     }
     for image in inputs.values():
         trace.note(image)
     for step in plan.steps:
         on_step(step.name)
-        values |= _run_step(step, values, device, trace)
+        values |= _run_step(step, values, trace)
         uses.subtract(step.needs())
         values = {link: value for link, value in values.items() if uses[link] > 0}
     outputs = {name: values[link] for name, link in plan.outputs.items()}
@@ -57,7 +58,7 @@ def evaluate(
     return outputs
 
 
-def _run_step(step: Step, values: Mapping[Link, Value], device: Device, trace: Trace) -> dict[Link, Value]:
+def _run_step(step: Step, values: Mapping[Link, Value], trace: Trace) -> dict[Link, Value]:
     linked = {
         name: [values[link] for link in links] if step.stage.ports[name].many else values[links[0]]
         for name, links in step.links.items()
@@ -66,21 +67,20 @@ def _run_step(step: Step, values: Mapping[Link, Value], device: Device, trace: T
     with collect_warnings() as warnings:
         try:
             results = step.stage.run(linked, step.parameters)
-            wait_for(device)
+            wait_for(trace.device)
         except ImplausibleError as error:
             trace.note(error.rejected)
             raise ImplausibleError(_from_step(step, error), error.rejected) from None
         except ImgpipeError as error:
             raise DataError(_from_step(step, error)) from None
-        except MemoryError:
-            advice = "GPU memory. Try the device cpu." if device == "cuda" else "memory."
-            raise DataError(f"Step '{step.name}' ran out of {advice}") from None
         except Exception as error:
-            if step.stage.built_in:
+            if isinstance(error, MemoryError) and not gpu_fault(error):
+                raise DataError(f"Step '{step.name}' ran out of memory.") from None
+            if step.stage.built_in or gpu_fault(error):
                 raise
             fault = describe_fault(error, step.stage.function.__code__.co_filename)
             advice = " If it takes only NumPy arrays, declare it with gpu=False." * (
-                device == "cuda" and step.stage.gpu
+                trace.device == "cuda" and step.stage.gpu
             )
             raise DataError(f"Step '{step.name}' failed in {fault}{advice}") from error
         finally:
@@ -96,5 +96,21 @@ def _from_step(step: Step, error: Exception) -> str:
     return f"Step '{step.name}': {error}".replace("STEP.", f"{step.name}.")
 
 
-def on_host(outputs: Mapping[str, Value]) -> dict[str, Value]:
+def evaluate_to_host(
+    plan: Plan, inputs: Mapping[str, Image], trace: Trace, on_step: Callable[[str], None] = lambda name: None
+) -> dict[str, Value]:
+    """What the GPU cannot do is done again on the CPU, with a warning."""
+    earlier_warnings = len(trace.warnings)
+    try:
+        return _on_host(evaluate(plan, inputs, trace, on_step))
+    except Exception as error:
+        if trace.device == "cpu" or not (fault := gpu_fault(error)):
+            raise
+    trace.device, trace.regions = "cpu", {}
+    trace.warnings[earlier_warnings:] = [f"{fault}, so it ran on the CPU."]
+    release_gpu_memory()
+    return evaluate(plan, inputs, trace, on_step)
+
+
+def _on_host(outputs: Mapping[str, Value]) -> dict[str, Value]:
     return {name: value.on("cpu") if isinstance(value, Image) else value for name, value in outputs.items()}

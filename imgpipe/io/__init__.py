@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -75,9 +75,20 @@ def files_of(path: Path) -> list[Path]:
 
 
 def dicom_files(folder: Path) -> Iterator[Path]:
+    return filter(is_dicom, sorted(folder.iterdir()))
+
+
+def is_dicom(path: Path) -> bool:
     """By suffix or by content, since scanners often leave the suffix out."""
-    visible = (each for each in sorted(folder.iterdir()) if not each.name.startswith((".", "DICOMDIR")))
-    return (each for each in visible if each.is_file() and _format_of(each) == "dicom")
+    if path.name.startswith((".", "DICOMDIR")) or _named_format(path) not in (None, "dicom"):
+        return False
+    with suppress(OSError):
+        return path.is_file() and _format_of(path) == "dicom"
+    return False
+
+
+def is_image(path: Path) -> bool:
+    return _suffix(path) is not None or is_dicom(path)
 
 
 def result_suffix(path: Path) -> str:
@@ -86,7 +97,7 @@ def result_suffix(path: Path) -> str:
 
 
 def _suffix(path: Path) -> str | None:
-    return next((suffix for suffix in _FORMATS if path.name.lower().endswith(suffix)), None)
+    return next(filter(path.name.lower().endswith, _FORMATS), None)
 
 
 def _named_format(path: Path) -> str | None:

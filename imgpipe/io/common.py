@@ -1,6 +1,8 @@
 """What every reader needs: a limit on size, plain words for damage, and scanners' coordinates."""
 
 import math
+import threading
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -23,6 +25,7 @@ ALL_DTYPES = (
     np.uint64,
 )
 LPS = np.diag([-1.0, -1, 1, 1])  # from RAS to DICOM's and ITK's coordinates, and back
+_filters = threading.RLock()
 
 
 def checked_size(shape: Sequence[int], itemsize: int) -> int:
@@ -49,6 +52,13 @@ def parsing(format_name: str) -> Iterator[None]:
         last = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160].rstrip(".")
         cause = "" if last.startswith("Reason:") else f" ({last.strip()})"  # ITK's is a stale errno
         raise DataError(f"It is cut short, damaged, or not {format_name}{cause}.") from None
+
+
+@contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """One thread at a time: the filters are global, and overlapping threads would restore the wrong ones."""
+    with _filters, warnings.catch_warnings(action="ignore", category=category):
+        yield
 
 
 def affine_from(edges: np.ndarray, origin: Sequence[float] = ()) -> np.ndarray:

@@ -1,6 +1,5 @@
 """PNG and JPEG. Neither states a pixel's true size, and pixels are taken as they are stored."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from PIL import ImageFile, PngImagePlugin
 
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
-from imgpipe.io.common import in_dtype, parsing, stacked_image, without_colour
+from imgpipe.io.common import ignoring, in_dtype, parsing, stacked_image, without_colour
 from imgpipe.io.notes import as_noted, note_of
 from imgpipe.values import Image
 
@@ -23,12 +22,10 @@ def files(path: Path) -> list[Path]:
 
 
 def read(path: Path) -> Image:
-    with (
-        parsing("PNG or JPEG"),
-        warnings.catch_warnings(action="ignore", category=Picture.DecompressionBombWarning),
-    ):
+    with parsing("PNG or JPEG"):
         try:
-            picture = Picture.open(path, formats=["PNG", "JPEG"])
+            with ignoring(Picture.DecompressionBombWarning):
+                picture = Picture.open(path, formats=["PNG", "JPEG"])
         except Picture.DecompressionBombError:
             limit = 2 * (Picture.MAX_IMAGE_PIXELS or 0)
             raise DataError(f"Its header claims too many pixels; the limit is {limit:,}. Use TIFF.") from None

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from isal import igzip, isal_zlib
 
-from imgpipe.compute.devices import thread_count
+from imgpipe.compute.threads import thread_count
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
 
@@ -79,8 +79,9 @@ def _write_gzip(stream: BinaryIO, blocks: list[memoryview]) -> None:
 
     stream.write(_GZIP_HEADER)
     checksum = 0
-    with ThreadPoolExecutor(thread_count()) as pool:
-        for block, deflated in zip(blocks, pool.map(deflate, blocks), strict=True):
+    with ThreadPoolExecutor(threads := thread_count()) as pool:
+        in_order = pool.map if threads > 1 and sum(map(len, blocks)) > _BLOCK else map
+        for block, deflated in zip(blocks, in_order(deflate, blocks), strict=True):
             checksum = isal_zlib.crc32(block, checksum)
             stream.write(deflated)
     stream.write(isal_zlib.compressobj(wbits=-15).flush())

@@ -3,9 +3,9 @@
 import itertools
 import logging
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from imgpipe.compute.devices import thread_count
+from imgpipe.compute.threads import thread_count
 from imgpipe.errors import DataError, warn
 from imgpipe.files import atomic_write
 from imgpipe.io.common import (
@@ -69,23 +69,30 @@ def read(path: Path) -> Image:
     )
 
 
+_logged: ContextVar[list[str]] = ContextVar("logged")
+
+
+def _divert(record: logging.LogRecord) -> bool:
+    """What tifffile logs while this thread reads for imgpipe."""
+    if (logged := _logged.get(None)) is not None:
+        logged.append(record.getMessage())
+    return logged is None
+
+
+tifffile.logger().addFilter(_divert)
+
+
 @contextmanager
 def _refusing_lost_pages() -> Iterator[None]:
     """tifffile only logs that it skipped pages, or filled them with zeros."""
-    thread, complaints = threading.get_ident(), []
-
-    def divert(record: logging.LogRecord) -> bool:
-        if record.thread == thread and _LOST_PAGES.search(record.getMessage()):
-            complaints.append(record.getMessage().rpartition("> ")[2])
-        return record.thread != thread
-
-    tifffile.logger().addFilter(divert)
+    logged: list[str] = []
+    token = _logged.set(logged)
     try:
         yield
     finally:
-        tifffile.logger().removeFilter(divert)
-    if complaints:
-        raise ValueError(complaints[0])
+        _logged.reset(token)
+    if complaint := next(filter(_LOST_PAGES.search, logged), None):
+        raise ValueError(complaint.rpartition("> ")[2])
 
 
 def _voxels(file: tifffile.TiffFile) -> tuple[np.ndarray, str]:

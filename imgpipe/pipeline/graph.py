@@ -85,13 +85,23 @@ class Pipeline:
     def first_input(self) -> str:
         return next(iter(self.inputs))
 
-    def plan(self, given: Collection[str]) -> Plan:
+    @property
+    def required(self) -> list[str]:
+        return [name for name, declared in self.inputs.items() if declared.default is None]
+
+    def check_names(self, given: Collection[str]) -> None:
         for name in given:
             if name not in self.inputs:
                 raise UsageError(f"{self.name} has no input '{name}'. {suggest(name, self.inputs)}")
-        for name, declared in self.inputs.items():
-            if name not in given and declared.default is None:
+
+    def check_given(self, given: Collection[str]) -> None:
+        self.check_names(given)
+        for name in self.required:
+            if name not in given:
                 raise UsageError(f"{self.name} needs the input '{name}'.")
+
+    def plan(self, given: Collection[str]) -> Plan:
+        self.check_given(given)
 
         def settle(link: Link) -> Link:
             while link.source in self.inputs and link.source not in given:

@@ -11,6 +11,7 @@ from imgpipe.ops.grid import bounding_box, widened
 from imgpipe.values import Image
 
 _LONGEST_SIDE = {1: 640, 3: 400}  # pixels, by the number of planes
+_MOST_ZOOM = 3  # pixels for a voxel: a viewer can enlarge a small image as well
 _GAP = 6
 _MARGIN = 0.12  # around the regions, as a share of their length
 _LEAST_VIEW = 0.6  # of the image, so that a small region is seen in its place
@@ -47,13 +48,9 @@ def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict
     ]
     window = _window(planes)
     names = regions["labels"].names if "labels" in regions else ()
-    panels = []
+    panels, zoom = [], min(_LONGEST_SIDE[len(axes)] / sizes.max(), _MOST_ZOOM / spacing.min())
     for axis, plane in zip(axes, planes, strict=True):
-        width, height = (
-            np.maximum(np.delete(sizes, axis) * _LONGEST_SIDE[len(axes)] / sizes.max(), 1)
-            .astype(int)
-            .tolist()
-        )
+        width, height = np.maximum(np.delete(sizes, axis) * zoom, 1).astype(int).tolist()
         sides = _SIDES[axis] if scan.unit and len(planes) == 3 and not scan.has_own_axes else ""
         panels.append(_panels(plane, window, (width, height), sides, _NAMED if names else _NUMBERED))
     encoded = io.BytesIO()

@@ -7,8 +7,9 @@ import numpy as np
 from imgpipe import ops
 from imgpipe.errors import DataError, ImplausibleError
 from imgpipe.ops.brain.plausibility import tissue_problem
+from imgpipe.ops.brain.quality import scan_quality
 from imgpipe.stages.declare import stage
-from imgpipe.values import Image, Labels, Mask, Memberships
+from imgpipe.values import Image, Labels, Mask, Memberships, Table
 
 _TISSUES = ("CSF", "GM", "WM")
 
@@ -70,3 +71,20 @@ def name_tissues(labels: Labels, memberships: Memberships, contrast: Literal["t1
         advice = f"Is the scan {contrast.upper()}-weighted, and does the mask hold just the brain?"
         raise ImplausibleError(f"{problem} {advice}", named)
     return Tissues(named, memberships.with_data(shares, names=_TISSUES))
+
+
+@stage(whole=["channel"])
+def tissue_quality(image: Image, corrected: Image, labels: Labels) -> Table:
+    """A scan's contrast to noise, and the range of its bias field. Of several channels, it takes the first.
+
+    `contrast_to_noise` is the gap between the means of GM and WM, over their pooled standard deviation.
+    `bias_range` is the field's span from its 1st to its 99th percentile in GM and WM, over its median.
+
+    Args:
+        image: The scan.
+        corrected: The scan divided by its bias field.
+        labels: 1 CSF, 2 GM and 3 WM.
+    """
+    contrast, bias = scan_quality(image.volumes()[0], corrected.volumes()[0], labels.data)
+    figures = {"contrast_to_noise": contrast and round(contrast, 2), "bias_range": round(100 * bias, 1)}
+    return Table({name: [value] for name, value in figures.items()}, {"bias_range": "%"})

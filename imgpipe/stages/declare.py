@@ -2,8 +2,10 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
+from pkgutil import resolve_name
 from typing import Any, get_args, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
@@ -53,6 +55,18 @@ class Stage:
     @property
     def built_in(self) -> bool:
         return self.function.__module__.startswith(f"{__package__}.")
+
+    @property
+    def importable(self) -> bool:
+        """False for a stage from a notebook, a script or the inside of a function."""
+        home = self.function.__module__
+        return home != "__main__" and getattr(sys.modules.get(home), self.name, None) is self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.importable:
+            return resolve_name, (f"{self.function.__module__}:{self.name}",)
+        state = {name: value for name, value in vars(self).items() if name != "parameters"}  # built on use
+        return object.__new__, (Stage,), state
 
     @cached_property
     def results(self) -> dict[str, Port]:
@@ -128,7 +142,7 @@ def stage(
     old = declared.get(new.name, new)
     # A notebook's cell may run twice.
     if old.function.__module__ != function.__module__:
-        owners = ("imgpipe" if each.built_in else each.function.__module__ for each in (old, new))
+        owners = ("imgpipe" if each.built_in else each.function.__code__.co_filename for each in (old, new))
         raise UsageError(f"Both {' and '.join(owners)} have a stage called '{new.name}'. Rename one.")
     declared[new.name] = new
     return new

@@ -1,29 +1,34 @@
 """Load users' stages. Importing a module declares those that it holds."""
 
+import hashlib
+import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import module_from_spec
 from pathlib import Path
 
 from imgpipe.errors import ImgpipeError, UsageError
 from imgpipe.stages.declare import declared
+from imgpipe.stages.sources import Source
 
 ENTRY_POINT_GROUP = "imgpipe.stages"
 
 
 def load_plugin(path: Path) -> None:
     path = path.expanduser().resolve()
-    # Named by its path, so that a plugin called `signal.py` hides no other module.
-    name = str(path)
-    spec = spec_from_file_location(name, path)
-    if not (spec and spec.loader and path.is_file()):
+    if path.suffix != ".py" or not path.is_file():
         raise UsageError(f"{path}: A plugin must be a Python file that exists and ends in .py.")
-    sys.modules[name] = module = module_from_spec(spec)
-    with _naming(name):
-        spec.loader.exec_module(module)
+    # Named by its path, so that a plugin called `signal.py` hides no other module.
+    name = f"imgpipe_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+    source = Source(str(path), path.read_bytes())
+    sys.modules[name] = module = module_from_spec(source.spec(name))
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # for the modules beside it
+    with _naming(str(path)):
+        source.exec_module(module)
     if not any(value is stage for value in vars(module).values() for stage in declared.values()):
         raise UsageError(f"{path} declares no stage. Put @imgpipe.stage above a typed function.")
 

@@ -1,6 +1,5 @@
 """DICOM: one file, or a folder that holds one series. It is read, and never written."""
 
-import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from imgpipe import io
-from imgpipe.compute.devices import thread_count
+from imgpipe.compute.threads import thread_count
 from imgpipe.errors import DataError, warn
-from imgpipe.io.common import checked_size, parsing, stacked_image, without_colour
+from imgpipe.io.common import checked_size, ignoring, parsing, stacked_image, without_colour
 from imgpipe.io.dicom.frames import Frame, Instance, read_instance
 from imgpipe.io.dicom.geometry import arrange
 from imgpipe.io.dicom.pixels import Encoding
@@ -25,7 +24,7 @@ def files(path: Path) -> list[Path]:
 
 def read(path: Path) -> Image:
     # pydicom's warnings about odd values can quote a patient's details.
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring(Warning):
         encodings: dict[Any, Encoding] = {}
         found = (read_instance(file, file == path, encodings) for file in io.files_of(path))
         instances = [instance for instance in found if instance]

@@ -24,26 +24,26 @@ def write_table(path: Path, table: Table, case: str | None = None) -> None:
         writer.writerows(zip(*columns, strict=True))
 
 
-def merge_tables(path: Path, sources: Sequence[Path]) -> None:
+def merge_tables(path: Path, sources: Sequence[str]) -> None:
     """One after another, under all of their columns: 2D and 3D cases differ."""
-    headings = []
+    columns = dict.fromkeys(["case"])
     for source in sources:
         with _reading(source) as stream:
-            headings.append(next(csv.reader(stream), []))
-    columns = list(dict.fromkeys(["case", *itertools.chain(*headings)]))
+            columns |= dict.fromkeys(next(csv.reader(stream), []))
     with _writing(path) as merged:
-        writer = csv.DictWriter(merged, columns, lineterminator="\n", extrasaction="ignore")
+        writer = csv.DictWriter(merged, list(columns), lineterminator="\n", extrasaction="ignore")
         writer.writeheader()
-        for source, own in zip(sources, headings, strict=True):
+        for source in sources:
             with _reading(source) as stream:
-                if own == columns:  # no need to parse
-                    merged.writelines(itertools.islice(stream, 1, None))
+                reader = csv.DictReader(stream)
+                if reader.fieldnames == writer.fieldnames:  # no need to parse
+                    merged.writelines(stream)
                 else:
-                    writer.writerows(csv.DictReader(stream))
+                    writer.writerows(reader)
 
 
-def _reading(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", errors="replace", newline="")
+def _reading(path: str) -> TextIO:
+    return Path(path).open(encoding="utf-8-sig", errors="replace", newline="")
 
 
 @contextmanager

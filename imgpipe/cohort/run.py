@@ -1,0 +1,161 @@
+"""`imgpipe.batch`, and the steps of a run that every interface shares."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from imgpipe.cohort.display import Display
+from imgpipe.dataset import Case, find_cases
+from imgpipe.engine.job import Job, Outcome
+from imgpipe.engine.running import Resources, Runner
+from imgpipe.errors import DataError, ImgpipeError, UsageError, explain
+from imgpipe.files import absolute
+from imgpipe.pipeline import Pipeline, load_pipeline
+from imgpipe.report import draw_overlay, write_report
+from imgpipe.results.folder import REPORT_FILE, OutputFolder, table_file
+from imgpipe.results.recipe import Recipe
+from imgpipe.results.record import Record
+from imgpipe.results.summary import Row, Summary, summarise
+from imgpipe.results.survey import Survey, as_time_points, begin_run, holds_results
+from imgpipe.stages import load_plugin
+from imgpipe.values import Table
+
+AnyPath = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """How a run went.
+
+    Attributes:
+        cases: The rows of `cases.csv`, which also lists earlier runs' cases that are still current.
+        failed: The message of each of this run's cases that has no result.
+        skipped: How many cases were already done.
+        tables: The CSV file of each table output.
+        report: The page to review them on.
+    """
+
+    cases: Table
+    failed: Mapping[str, str]
+    skipped: int
+    tables: Mapping[str, Path]
+    report: Path
+
+    def __repr__(self) -> str:
+        return f"<Cohort of {len(self.cases):,} cases, {len(self.failed):,} failed: {self.report}>"
+
+
+def batch(
+    pipeline: AnyPath,
+    scans: AnyPath | Iterable[AnyPath],
+    /,
+    out: AnyPath,
+    *,
+    params: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    client: Any = None,
+    plugins: Iterable[AnyPath] = (),
+    volume: int | None = None,
+    time_points: bool = False,
+    progress: bool = True,
+    **inputs: AnyPath,
+) -> Cohort:
+    """Run a pipeline on a dataset, as `imgpipe run` does. Cases that are already done are skipped.
+
+    Args:
+        pipeline: A YAML file, or the name of a built-in.
+        scans: A file, a folder, a glob or a CSV manifest, or a list of these.
+        out: The folder for the results.
+        params: Changes to parameters, as in `{"classes.m": 1.8}`.
+        device: "auto", "cpu" or "cuda".
+        workers: How many worker processes to start. By default that follows the cores, memory and GPUs.
+        client: A `dask.distributed.Client`, or a scheduler's address, to run there instead.
+        plugins: Python files with stages of your own.
+        volume: The time point or channel to take, counting from 0.
+        time_points: Run each time point of a series as a case.
+        progress: Show progress, failures and a summary.
+        inputs: For each other input, a file that serves every case, or a folder paired with them by name.
+
+    Raises:
+        ImgpipeError: If the call is wrong, or the run cannot go on. A failed case raises nothing.
+    """
+    for plugin in _paths(plugins):
+        load_plugin(plugin)
+    loaded, resources = load_pipeline(pipeline, params), Resources(device, workers, client)
+    others = {name: _paths([path])[0] for name, path in inputs.items() if path is not None}
+    folder, cases = lay_out(loaded, _paths(scans), others, absolute(out), volume, time_points)
+    return run_cohort(folder, cases, resources, Display(progress))
+
+
+def _paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
+    try:
+        return list(map(absolute, [given] if isinstance(given, str | PathLike) else given))
+    except TypeError:
+        raise UsageError("batch takes paths. For an image in memory, use imgpipe.run.") from None
+
+
+def lay_out(
+    pipeline: Pipeline,
+    sources: Sequence[Path],
+    others: Mapping[str, Path],
+    out: Path,
+    volume: int | None,
+    time_points: bool,
+) -> tuple[OutputFolder, list[Case]]:
+    folder = OutputFolder(out, Recipe(pipeline))
+    cases = find_cases(pipeline, sources, others, volume, partial(holds_results, out))
+    return folder, as_time_points(folder, cases) if time_points else cases
+
+
+def run_cohort(folder: OutputFolder, cases: Sequence[Case], resources: Resources, display: Display) -> Cohort:
+    """A run that is stopped still leaves tables of the cases that it finished."""
+    unsaved: dict[str, Record] = {}
+    with display.showing_notices(), begin_run(folder, cases) as survey:
+        try:
+            run_pending(folder, survey, resources, display, unsaved)
+        except (KeyboardInterrupt, ImgpipeError):
+            with suppress(ImgpipeError):
+                display.stopped(write_summary(folder, cases, unsaved=unsaved))
+            raise
+        summary = write_summary(folder, cases, {} if survey.pending else survey.done, unsaved)
+    own = {case.name for case in cases}
+    failed = {row.case: row.message for row in summary.rows if row.status == "failed" and row.case in own}
+    failed |= {name: "Its files changed during the run." for name in summary.left_out if name in own}
+    display.finished(summary, own)
+    tables = {name: folder.path / table_file(name) for name in folder.recipe.tables}
+    return Cohort(summary.statuses(), failed, len(survey.done), tables, folder.path / REPORT_FILE)
+
+
+def run_pending(
+    folder: OutputFolder, survey: Survey, resources: Resources, display: Display, unsaved: dict[str, Record]
+) -> None:
+    def on_done(outcome: Outcome) -> None:
+        if not outcome.saved:
+            unsaved[outcome.record.case] = outcome.record
+        display.case_done(outcome)
+
+    with display.progress(len(survey.pending), len(survey.done)):
+        if survey.pending:
+            Runner(Job(folder, draw_overlay), resources, survey.mark, display.step).run(
+                survey.pending, on_done
+            )
+
+
+def write_summary(
+    folder: OutputFolder,
+    cases: Sequence[Case],
+    checked: Mapping[str, Row] | None = None,
+    unsaved: Mapping[str, Record] | None = None,
+    alone: bool = False,
+) -> Summary:
+    try:
+        return summarise(folder, cases, checked or {}, unsaved or {}, write_report, alone)
+    except OSError as error:
+        raise DataError(
+            f"The tables could not be written. {explain(error)} Finished cases are kept for the next run."
+        ) from None

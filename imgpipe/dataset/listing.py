@@ -1,0 +1,74 @@
+"""The images under a folder or a glob, each named by its path below that root."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
+from pathlib import Path
+
+from imgpipe import io
+from imgpipe.errors import UsageError
+
+MAX_DEPTH = 64
+Named = tuple[str, Path]
+
+
+def is_glob(path: Path) -> bool:
+    return glob.has_magic(str(path)) and not path.exists()
+
+
+def images_matching(pattern: Path, skip: Callable[[Path], bool]) -> Iterator[Named]:
+    root = Path(*takewhile(lambda part: not glob.has_magic(part), pattern.parts))
+    while (deeper := root / pattern.parts[len(root.parts)]).is_dir():  # brackets in a real folder's name
+        root = deeper
+    matches = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207 - omits hidden files
+    walked: set[Path] = set()
+    for match in sorted(map(Path, matches)):
+        path = root / match
+        if any(part in walked or skip(root / part) for part in match.parents[:-1]):
+            continue
+        if path.is_dir():
+            walked.add(match)
+            yield from () if skip(path) else _walk(path, f"{match.as_posix()}/", skip, ())
+        elif io.is_image(path):
+            yield match.with_name(io.stem(path)).as_posix(), path
+
+
+def images_under(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Named]:
+    """A folder of DICOM files is one image. Hidden files, and folders to `skip`, are left out."""
+    return _walk(folder, "", skip, ())
+
+
+def _walk(
+    folder: Path, prefix: str, skip: Callable[[Path], bool], above: tuple[Path, ...]
+) -> Iterator[Named]:
+    if (real := folder.resolve()) in above:  # a link back up the tree
+        return
+    if len(above) > MAX_DEPTH:
+        raise UsageError(f"{folder} is nested more than {MAX_DEPTH} folders deep.")
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted((entry.name, entry.is_dir()) for entry in listing if entry.name[0] != ".")
+    except OSError:  # reading it will say why, in that case's row
+        yield prefix[:-1] or io.stem(folder), folder
+        return
+    series = False
+    for name, is_folder in entries:
+        path = folder / name
+        if is_folder:
+            yield from () if skip(path) else _walk(path, f"{prefix}{name}/", skip, (*above, real))
+        elif io.is_dicom(path):
+            series = True
+        elif io.is_image(path):
+            yield prefix + io.stem(path), path
+    if series:
+        yield prefix[:-1] or io.stem(folder), folder
+
+
+def without_repeats(images: Iterable[Named]) -> Iterator[Named]:
+    """A header and its voxels are one image, and so is a file that was named twice."""
+    first: dict[str, Path] = {}
+    for name, path in images:
+        if name not in first or io.files_of(first[name])[:1] != io.files_of(path)[:1]:
+            first[name] = path
+            yield name, path

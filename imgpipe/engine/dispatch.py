@@ -1,0 +1,178 @@
+"""Feed a Dask cluster. A worker gets cases only as it finishes others, so faster ones take more.
+
+Each task is tied to its worker. Left to itself, Dask would send a case that kills a worker on to the next.
+"""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from distributed import Client, Future, KilledWorker
+
+from imgpipe.dataset import Case
+from imgpipe.engine import tasks
+from imgpipe.engine.backlog import Backlog
+from imgpipe.engine.crew import Crew, Member
+from imgpipe.engine.job import Job, Seat
+from imgpipe.engine.sizing import Demand
+from imgpipe.errors import ImgpipeError, UsageError, explain, notice, plural
+
+_POLL_SECONDS = 0.1
+_QUIET_SECONDS = 5  # without a worker, before saying so
+_PATIENCE_SECONDS = 120  # for a new worker, once all have gone
+_DIED = "Its worker died, also when it ran alone. It may need more memory than there is, or crash a library."
+
+
+@dataclass
+class _Task:
+    future: Future
+    address: str
+    cases: Sequence[Case]  # none while the worker joins
+    alone: bool = False
+    start: float = field(default_factory=time.perf_counter)
+
+
+class Dispatcher:
+    def __init__(
+        self, client: Client, job: Job, backlog: Backlog, demand: Demand, device: str, mark: Path
+    ) -> None:
+        self._client, self._job, self._backlog, self._demand = client, job, backlog, demand
+        self._parcel = tasks.Parcel.of(job)
+        self._join = partial(tasks.join, self._parcel, mark, demand.takes_a_gpu(device))
+        self._crew = Crew(demand, gpus_only=device == "cuda")
+        self._known: set[str] = set()
+        self._refused: dict[str, str] = {}  # why, by address
+        self._running: dict[str, _Task] = {}
+        self._finished: SimpleQueue[str] = SimpleQueue()
+        self._suspects: deque[Case] = deque()  # were on a worker that died
+        self._last_staffed, self._ever_staffed, self._said_waiting = time.monotonic(), False, False
+
+    def run(self, tend: Callable[[], None] = lambda: None) -> None:
+        """`tend` is called now and then, to keep the workers running."""
+        polled = 0.0
+        try:
+            while (
+                self._backlog.waiting or self._suspects or any(task.cases for task in self._running.values())
+            ):
+                if time.monotonic() - polled > _POLL_SECONDS:
+                    tend()
+                    self._call_roll()
+                    polled = time.monotonic()
+                self._hand_out()
+                try:
+                    self._collect(self._finished.get(timeout=_POLL_SECONDS))
+                except Empty:
+                    continue
+        finally:
+            for task in self._running.values():
+                task.future.release()
+
+    def _call_roll(self) -> None:
+        try:
+            present = set(self._client.nthreads()) if self._client.status == "running" else None
+        except OSError:
+            present = None
+        if present is None:
+            raise ImgpipeError(
+                "The connection to the Dask scheduler was lost. Run the same command to go on."
+            )
+        for address in self._known - present:
+            self._lose(address)
+        for address in present - self._known:
+            self._known.add(address)
+            self._submit(self._join, address, ())
+        if len(self._known) > len(self._refused):
+            self._last_staffed, self._ever_staffed = time.monotonic(), True
+        else:
+            self._go_without_workers()
+
+    def _go_without_workers(self) -> None:
+        waited = time.monotonic() - self._last_staffed
+        if self._refused:
+            address, reason = next(iter(self._refused.items()))
+            raise UsageError(f"No worker can run this job. {address}: {reason}")
+        if self._ever_staffed and waited > _PATIENCE_SECONDS:
+            raise ImgpipeError(
+                "Every worker has gone, and none came back. Start some, and run the same command."
+            )
+        if waited > _QUIET_SECONDS and not self._said_waiting:
+            self._said_waiting = True
+            notice("Waiting for a worker to join the cluster.")
+
+    def _hand_out(self) -> None:
+        for member, count in list(self._crew.offers(len(self._backlog.waiting))):
+            self._assign(member, self._backlog.take(count))
+        # Last and one at a time, so that a second death can have only one cause and costs no other case.
+        if self._suspects and self._crew.members and not any(task.cases for task in self._running.values()):
+            self._assign(next(iter(self._crew.members.values())), [self._suspects.popleft()]).alone = True
+
+    def _assign(self, member: Member, cases: Sequence[Case]) -> _Task:
+        member.busy += 1
+        on_gpu = self._demand.cases_on(member.gpu) if member.gpu else 0
+        batch = tasks.Batch(self._parcel, cases, member.profile.threads, member.gpu, on_gpu)
+        return self._submit(batch, member.address, cases)
+
+    def _submit(self, work: Callable[[], Any], address: str, cases: Sequence[Case]) -> _Task:
+        key = f"imgpipe-{'cases' if cases else 'join'}-{os.urandom(8).hex()}"
+        future = self._client.submit(work, key=key, workers=[address])
+        task = self._running[key] = _Task(future, address, cases)
+        future.add_done_callback(lambda _: self._finished.put(key))
+        return task
+
+    def _collect(self, key: str) -> None:
+        if (task := self._running.get(key)) is None:
+            return
+        try:
+            result = task.future.result(timeout=1)
+        except (KilledWorker, CancelledError):
+            self._call_roll()  # the scheduler may be what has gone
+            if key in self._running:
+                self._lose(task.address)
+        except (Exception, SystemExit) as error:
+            if task.future.status == "error":
+                self._refuse(self._running.pop(key), error)
+            else:  # the result cannot be fetched: the roll will tell if its worker has died
+                self._finished.put(key)
+        else:
+            self._accept(self._running.pop(key), result)
+
+    def _accept(self, task: _Task, result: Any) -> None:
+        task.future.release()
+        if task.cases:
+            if member := self._crew.members.get(task.address):
+                member.busy -= 1
+                member.note_pace((time.perf_counter() - task.start) / len(task.cases))
+            self._backlog.settle(task.cases, result)
+        elif not self._crew.add(task.address, result):
+            self._refused[task.address] = "It has no usable GPU of its own, and the device is cuda."
+
+    def _refuse(self, task: _Task, error: BaseException) -> None:
+        """A task fails only if its worker cannot run the job at all."""
+        self._backlog.waiting.extend(task.cases)
+        self._crew.remove(task.address)
+        self._refused[task.address] = explain(error)
+        if len(self._known) > len(self._refused):
+            notice(f"The worker {task.address} is left out. {explain(error)}")
+
+    def _lose(self, address: str) -> None:
+        self._known.discard(address)
+        self._refused.pop(address, None)
+        self._crew.remove(address)
+        lost = [
+            self._running.pop(key) for key, task in list(self._running.items()) if task.address == address
+        ]
+        for task in lost:
+            task.future.release()
+            if task.alone:
+                failing = replace(task.cases[0], problem=_DIED)
+                self._backlog.settle([failing], [self._job.run(failing, Seat(lambda voxels: "cpu"))])
+        if suspects := [case for task in lost if not task.alone for case in task.cases]:
+            self._suspects += suspects
+            notice(f"A worker died. Its {plural(len(suspects), 'case')} will be tried again at the end.")

@@ -1,0 +1,139 @@
+"""One case, from its files to the output folder: read, upload, compute, download, draw, write."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from filelock import Timeout
+
+from imgpipe.compute import Device
+from imgpipe.dataset import Case
+from imgpipe.dataset.series import read_time_point
+from imgpipe.engine.evaluate import Trace, evaluate_to_host
+from imgpipe.engine.inputs import load_inputs, workload
+from imgpipe.errors import DataError, collect_warnings, explain
+from imgpipe.results.folder import PICTURE_FILE, OutputFolder, known_stamp
+from imgpipe.results.record import Record
+from imgpipe.results.saving import CaseWriter, Content
+from imgpipe.results.stamps import stamp_image
+from imgpipe.values import Image, Table
+
+# From the first input and the latest mask and labels, to an image file and its legend.
+Draw = Callable[[Image, Mapping[str, Image]], tuple[bytes, dict[str, str]]]
+_PATIENCE = 0.05  # seconds, for a case that another run holds
+
+
+@dataclass
+class Outcome:
+    record: Record
+    saved: bool = False
+    reused: bool = False  # another run, or an earlier attempt, had done it
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a case computes."""
+
+    device: Callable[[int], Device]  # for so many voxels
+    turn: AbstractContextManager[Any] = field(default_factory=nullcontext)  # held while it computes
+    on_step: Callable[[str], None] = lambda step: None
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: OutputFolder
+    draw: Draw
+
+    def run(self, case: Case, seat: Seat) -> Outcome | None:
+        """None if another run is at work on this case. Any fault fails this case alone."""
+        outcome = Outcome(self.folder.recipe.new_record(case))
+        with _failing(outcome.record):
+            try:
+                held = self.folder.lock(case.name).acquire(_PATIENCE)
+            except Timeout:
+                return None
+            with held:
+                earlier = self.folder.load(case.name)
+                if (
+                    earlier
+                    and earlier.succeeded
+                    and not case.problem
+                    and self.folder.restamped(earlier, case)
+                ):
+                    return Outcome(earlier, saved=True, reused=True)
+                self._run_locked(case, seat, earlier, outcome)
+        return outcome
+
+    def load(self, case: Case, version: object) -> dict[str, Image]:
+        if case.problem:
+            raise DataError(case.problem)
+        given: dict[str, Any] = dict(case.inputs)
+        first = self.folder.recipe.pipeline.first_input
+        if case.time_point:
+            given[first] = read_time_point(case.scan, case.time_point.number, version)
+        return load_inputs(self.folder.recipe.plan(given), given, case.volume)
+
+    def _run_locked(self, case: Case, seat: Seat, earlier: Record | None, outcome: Outcome) -> None:
+        record, start = outcome.record, time.perf_counter()
+        # Before reading, so that a file that changes meanwhile looks changed.
+        for name, path in case.inputs.items():
+            record.input_stamps[name] = stamp_image(path, known_stamp(earlier, name, path))
+        contents = self._compute(case, seat, record, start)
+        seat.on_step("writing")
+        writer = CaseWriter(self.folder, case, earlier, outcome.notices)
+        with _timing(record, "(write)"):
+            writer.write(record, contents)
+        record.seconds = round(time.perf_counter() - start, 3)
+        record.save(self.folder.case_folder(case.name))
+        outcome.saved = True
+
+    def _compute(self, case: Case, seat: Seat, record: Record, start: float) -> dict[str, Content]:
+        trace = Trace()
+        inputs: dict[str, Image] = {}
+        contents: dict[str, Content] = {}
+        with _failing(record):
+            seat.on_step("reading")
+            with _timing(record, "(read)", start), collect_warnings() as trace.warnings:
+                inputs = self.load(case, next(iter(record.input_stamps.values())))
+            trace.device = seat.device(workload(inputs))
+            with seat.turn:
+                outputs = evaluate_to_host(self.folder.recipe.plan(inputs), inputs, trace, seat.on_step)
+            for name, value in outputs.items():
+                if isinstance(value, Table):
+                    record.note_table(name, value)
+            contents |= self.folder.contents(case, outputs)
+        record.device, record.warnings = trace.device if inputs else None, trace.warnings
+        record.timings |= {name: round(seconds, 4) for name, seconds in trace.seconds.items()}
+        if inputs:
+            with _failing(record), _timing(record, "(draw)"):
+                regions = {kind: image.on("cpu") for kind, image in trace.regions.items()}
+                contents[PICTURE_FILE], record.legend = self.draw(next(iter(inputs.values())), regions)
+        if record.status == "failed":
+            return {name: content for name, content in contents.items() if name == PICTURE_FILE}
+        if trace.warnings:
+            record.status, record.message = "warning", " ".join(trace.warnings)
+        return contents
+
+
+def is_for_lack_of_space(record: Record) -> bool:
+    return any(os.strerror(number) in record.message for number in (errno.ENOSPC, errno.EDQUOT))
+
+
+@contextmanager
+def _failing(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # a user's stage may call sys.exit
+        record.fail(explain(error))
+
+
+@contextmanager
+def _timing(record: Record, name: str, start: float | None = None) -> Iterator[None]:
+    start = start or time.perf_counter()
+    yield
+    record.timings[name] = round(time.perf_counter() - start, 4)

@@ -1,0 +1,133 @@
+"""Choose where a cohort runs: in this process, on workers started for it, or on the user's cluster."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from imgpipe.compute import Device
+from imgpipe.compute.devices import check_device_name, choose_device
+from imgpipe.compute.gpus import release_gpu_memory, visible_gpus
+from imgpipe.compute.threads import process_threads
+from imgpipe.dataset import Case
+from imgpipe.dataset.series import forget_series
+from imgpipe.engine.backlog import Backlog
+from imgpipe.engine.job import Job, Outcome, Seat
+from imgpipe.engine.local_cluster import LocalWorkers
+from imgpipe.engine.sizing import Allotment, Demand, allot, repays_workers
+from imgpipe.errors import UsageError, notice, plural
+
+_CONNECTION_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Resources:
+    device: str = "auto"
+    workers: int | None = None
+    cluster: Any = None  # a `distributed.Client`, or a scheduler's address
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.cluster is not None:
+            raise UsageError("A cluster has its own workers, so their number cannot be set here.")
+        if self.workers is not None and not (isinstance(self.workers, int) and self.workers >= 1):
+            raise UsageError(
+                f"The number of workers is {self.workers}, but must be a whole number from 1 up."
+            )
+        if self.cluster is None:
+            choose_device(self.device, voxels=0)
+        else:  # only the workers need a GPU
+            check_device_name(self.device)
+
+
+@dataclass(frozen=True)
+class Runner:
+    job: Job
+    resources: Resources
+    mark: Path  # a file that every worker must be able to see
+    on_step: Callable[[str, str], None]
+
+    def run(self, cases: Sequence[Case], on_done: Callable[[Outcome], None]) -> None:
+        backlog = Backlog(cases, on_done)
+        if self.resources.cluster is not None:
+            with _connected(self.resources.cluster) as client:
+                return self._dispatch(client, backlog, Demand.of(cases))
+        demand = Demand.of(cases) if cases[1:] else Demand(1, 0)
+        # A process of its own also keeps a crash in a user's stage from ending the other cases.
+        isolate = self.resources.workers or (cases[1:] and self.job.folder.recipe.has_plugins)
+        if not isolate and not (cases[1:] and repays_workers(demand.core_seconds)):
+            self._run_here(backlog, demand)
+        if backlog.waiting:
+            demand = replace(demand, cases=len(backlog.waiting))
+            workers = LocalWorkers(self._allot(demand))
+            with workers.serving() as client:
+                self._dispatch(client, backlog, demand, workers.tend)
+        return None
+
+    def _run_here(self, backlog: Backlog, demand: Demand) -> None:
+        """Until the cases prove slow enough to repay starting workers. The first one also loads libraries."""
+
+        def device(voxels: int) -> Device:
+            if self.resources.device == "auto" and demand.cases > 1:
+                return choose_device("auto", voxels * demand.cases if demand.takes_a_gpu("auto") else 0)
+            return choose_device(self.resources.device, voxels)
+
+        pace = math.inf
+        try:
+            for done in itertools.count(1):
+                start, (case,) = time.perf_counter(), backlog.take(1)
+                backlog.settle(
+                    [case], [self.job.run(case, Seat(device, on_step=partial(self.on_step, case.name)))]
+                )
+                pace, left = min(pace, time.perf_counter() - start), len(backlog.waiting)
+                if not left:
+                    return
+                if done > 1 and left > 1 and repays_workers(pace * left):
+                    return release_gpu_memory()
+        finally:
+            forget_series()
+
+    def _allot(self, demand: Demand) -> list[Allotment]:
+        import psutil
+        from dask.system import CPU_COUNT  # these two heed a container's limits
+        from distributed.system import MEMORY_LIMIT
+
+        device, workers = self.resources.device, self.resources.workers
+        gpus = visible_gpus() if demand.takes_a_gpu(device) else []
+        cores, memory = (
+            min(process_threads(), CPU_COUNT),
+            min(psutil.virtual_memory().available, MEMORY_LIMIT),
+        )
+        most, unit = (min(len(gpus), cores), "GPU") if device == "cuda" else (cores, "core")
+        if workers and workers > most:
+            notice(f"Using {plural(most, 'worker')}, not {workers}: one for each {unit}.")
+        return allot(demand, cores, memory, gpus, workers and min(workers, most), mixed=device == "auto")
+
+    def _dispatch(
+        self, client: Any, backlog: Backlog, demand: Demand, tend: Callable[[], None] = lambda: None
+    ) -> None:
+        from imgpipe.engine.dispatch import Dispatcher
+
+        Dispatcher(client, self.job, backlog, demand, self.resources.device, self.mark).run(tend)
+
+
+@contextmanager
+def _connected(cluster: Any) -> Iterator[Any]:
+    from distributed import Client
+    from distributed.utils import silence_logging_cmgr
+
+    if isinstance(cluster, Client):
+        yield cluster
+        return
+    with silence_logging_cmgr(logging.CRITICAL):  # it logs a lost connection with tracebacks
+        try:
+            client = Client(cluster, timeout=_CONNECTION_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise UsageError(f"Cannot reach a Dask scheduler at {cluster}: {error}") from None
+        with client:
+            yield client

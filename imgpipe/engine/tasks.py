@@ -1,0 +1,114 @@
+"""The two tasks that a Dask worker runs: join a job, and run some of its cases."""
+
+import os
+import pickle
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import cloudpickle
+from distributed import get_worker
+from threadpoolctl import threadpool_limits
+
+from imgpipe.compute import Device
+from imgpipe.compute.gpus import Gpu, using_gpu, visible_gpus
+from imgpipe.compute.threads import THREADS_VARIABLE, open_cores, process_threads, using_threads
+from imgpipe.dataset import Case
+from imgpipe.engine.job import Job, Outcome, Seat
+from imgpipe.errors import UsageError
+from imgpipe.stages.sources import Source, adopt, package_digest
+
+_jobs: dict[str, Job] = {}  # unpacked in this process
+_unpacking = threading.Lock()
+_JOBS_KEPT = 4
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A job with the code that it needs, for a worker that has never seen either."""
+
+    key: str
+    build: str
+    sources: dict[str, Source]
+    pickled: bytes
+
+    @classmethod
+    def of(cls, job: Job) -> "Parcel":
+        try:
+            pickled = cloudpickle.dumps(job)
+        except Exception as error:
+            raise UsageError(
+                f"A stage refers to something that cannot be sent to workers ({error}). "
+                "Move the stage to a file of its own, and import it."
+            ) from None
+        parcel = cls(os.urandom(8).hex(), package_digest(), job.folder.recipe.sources, pickled)
+        _keep(parcel.key, job)  # for workers that are threads of this process
+        return parcel
+
+    def unpack(self) -> Job:
+        with _unpacking:
+            if self.key not in _jobs:
+                adopt(self.sources)
+                _keep(self.key, pickle.loads(self.pickled))
+            return _jobs[self.key]
+
+
+def _keep(key: str, job: Job) -> None:
+    _jobs[key] = job
+    for old in list(_jobs)[:-_JOBS_KEPT]:
+        del _jobs[old]
+
+
+class Profile(NamedTuple):
+    """What a worker has to offer."""
+
+    host: str
+    cores: frozenset[int]
+    tasks: int
+    threads: int  # for each task
+    memory: int | None
+    gpus: list[Gpu]
+
+
+def join(parcel: Parcel, mark: Path, wants_gpus: bool) -> Profile:
+    if parcel.build != package_digest():
+        raise UsageError("It has another build of imgpipe. Install the same one everywhere, and restart it.")
+    if not mark.exists():
+        raise UsageError(
+            f"It cannot see {mark.parent.parent}. Workers must share the inputs and the output folder."
+        )
+    parcel.unpack()
+    worker = get_worker()
+    # Dask gave it a thread for each core that it may use, unless it was told how many more a case may take.
+    threads = process_threads() if os.environ.get(THREADS_VARIABLE) else 1
+    threadpool_limits(threads)
+    limit, gpus = worker.memory_manager.memory_limit, visible_gpus() if wants_gpus else []
+    return Profile(socket.gethostname(), open_cores(), worker.state.nthreads, threads, limit, gpus)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each case is uploaded, computed and downloaded within it, so no array outlives the task."""
+
+    parcel: Parcel
+    cases: Sequence[Case]
+    threads: int
+    gpu: Gpu | None
+    cases_on_gpu: int
+
+    def __call__(self) -> list[Outcome | None]:
+        job, gpu = self.parcel.unpack(), self.gpu
+        device: Device = "cuda" if gpu else "cpu"
+        seat = Seat(lambda voxels: device, _turns(gpu.number, self.cases_on_gpu) if gpu else nullcontext())
+        with using_threads(self.threads), using_gpu(gpu.number) if gpu else nullcontext():
+            return [job.run(case, seat) for case in self.cases]
+
+
+@cache
+def _turns(gpu: int, at_once: int) -> threading.Semaphore:
+    return threading.Semaphore(at_once)

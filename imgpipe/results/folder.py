@@ -1,0 +1,105 @@
+"""The output folder: where each result goes, and whether it is still current."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from imgpipe import io
+from imgpipe.dataset.case import Case, folder_name
+from imgpipe.results.recipe import Recipe
+from imgpipe.results.record import Record
+from imgpipe.results.stamps import Stamp, Stamps, same, stamp_file, stamp_image
+from imgpipe.values import Value
+
+PICTURE_FILE = "overlay.jpg"
+REPORT_FILE = "report.html"
+CASES_FILE = "cases.csv"
+LEDGER_FILE = "cohort.json"
+PREVIOUS = "previous"
+
+
+class OutputFolder:
+    """A subclass can name, place and convert the images in its own way."""
+
+    def __init__(self, path: Path, recipe: Recipe) -> None:
+        self.path = path  # of the cohort's tables and report
+        self.records = path  # of the ledger and the cases' folders
+        self.recipe = recipe
+
+    @property
+    def shared_files(self) -> list[str]:
+        return [CASES_FILE, REPORT_FILE, *map(table_file, self.recipe.tables)]
+
+    @property
+    def locks(self) -> Path:
+        return self.records / ".locks"
+
+    def lock(self, name: str) -> BaseFileLock:
+        """The system releases it if its process dies."""
+        return FileLock(self.locks / hashlib.sha256(os.fsencode(name.casefold())).hexdigest()[:32])
+
+    def case_folder(self, case: str) -> Path:
+        return self.records / folder_name(case)
+
+    def place(self, case: str, file: str) -> Path:
+        return self.records / f"{folder_name(case)}/{file}"
+
+    def file_names(self, case: Case) -> list[str]:
+        suffix, tables = io.result_suffix(case.scan), self.recipe.tables
+        return [
+            table_file(name) if name in tables else name + suffix for name in self.recipe.pipeline.outputs
+        ]
+
+    def contents(self, case: Case, outputs: Mapping[str, Value]) -> Mapping[str, Value | str]:
+        """What goes in each of the case's files."""
+        return dict(zip(self.file_names(case), outputs.values(), strict=True))
+
+    def load(self, case: str) -> Record | None:
+        return Record.load(self.case_folder(case))
+
+    def restamped(self, record: Record, case: Case | None = None) -> Record | None:
+        """The record with today's paths and stamps, or None if it is stale. The same object if nothing moved.
+
+        Without a case, it is judged against the files that it names.
+        """
+        if record.status == "unfinished" or not self.recipe.made(record):
+            return None
+        if case and not is_same_part(record, case):
+            return None
+        paths = dict(case.inputs) if case else record.inputs
+        if paths.keys() != record.input_stamps.keys():
+            return None
+        inputs = {name: stamp_image(path, known_stamp(record, name, path)) for name, path in paths.items()}
+        if not _all_same(inputs, record.input_stamps):
+            return None
+        files = {
+            name: stamp_file(self.place(record.case, name), known) for name, known in record.files.items()
+        }
+        if not _all_same(files, record.files):
+            return None
+        if (paths, inputs, files) == (record.inputs, record.input_stamps, record.files):
+            return record
+        return replace(record, inputs=paths, input_stamps=inputs, files=files)
+
+
+def table_file(output: str) -> str:
+    return f"{output}.csv"
+
+
+def is_same_part(record: Record, case: Case) -> bool:
+    """Whether both are of the same volume and time point of their file."""
+    recorded, wanted = (each.time_point and each.time_point[0] for each in (record, case))
+    return (record.volume, recorded) == (case.volume, wanted)
+
+
+def known_stamp(record: Record | None, name: str, path: str) -> Stamp | None:
+    """Times say nothing about a file at another path."""
+    return record.input_stamps.get(name) if record and record.inputs.get(name) == path else None
+
+
+def _all_same(found: Stamps, recorded: Stamps) -> bool:
+    return found == recorded or all(same(stamp, recorded[name]) for name, stamp in found.items())

@@ -1,0 +1,79 @@
+"""Write one case's files, so that a crash at any moment leaves nothing that passes for a result."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from imgpipe import io
+from imgpipe.dataset import Case
+from imgpipe.errors import explain
+from imgpipe.files import atomic_write, remove_partial_files, write_text
+from imgpipe.results.folder import PICTURE_FILE, OutputFolder
+from imgpipe.results.guards import is_other_scan
+from imgpipe.results.record import RECORD_FILE, Record
+from imgpipe.results.setting_aside import not_as_written, set_aside
+from imgpipe.results.stamps import stamp_file
+from imgpipe.results.tables import write_table
+from imgpipe.values import Image, Table, Value
+
+Content = Value | str | bytes
+
+
+class CaseWriter:
+    """Use it while holding the case's lock."""
+
+    def __init__(self, folder: OutputFolder, case: Case, earlier: Record | None, notices: list[str]) -> None:
+        self._case, self._earlier = case, earlier
+        self._home, self._place = folder.case_folder(case.name), partial(folder.place, case.name)
+        self._notices = notices
+
+    def write(self, record: Record, contents: Mapping[str, Content]) -> None:
+        """If one file cannot be written, the case fails, and keeps none of the new ones."""
+        self._clear_way(list(contents))
+        # Until the real record replaces it, this claims the files, but not that they are whole.
+        claim = replace(record, status="unfinished", files=dict.fromkeys(contents), tables={}, figures={})
+        claim.save(self._home)
+        try:
+            for name, content in contents.items():
+                _write(self._place(name), content, record.case)
+                record.files[name] = stamp_file(self._place(name))
+        except Exception as error:
+            record.fail(explain(error))
+            for name in record.files:
+                self._place(name).unlink()
+            record.files = {}
+            if older := [path for path in map(self._place, contents) if path.exists()]:
+                set_aside(older, self._home)
+
+    def _clear_way(self, planned: list[str]) -> None:
+        for parent in {self._home, *(self._place(name).parent for name in planned)}:
+            parent.mkdir(parents=True, exist_ok=True)
+        earlier = self._earlier
+        written = earlier.files if earlier else {}
+        if earlier is None or earlier.status == "unfinished":
+            remove_partial_files(self._home)
+        foreign = not_as_written(self._place, written, planned if earlier else [*planned, RECORD_FILE])
+        stale = [name for name in written if name not in planned and os.path.lexists(self._place(name))]
+        if earlier and earlier.succeeded and is_other_scan(earlier, self._case):
+            stale = [name for name in written if os.path.lexists(self._place(name))]
+        if earlier and earlier.succeeded and stale:  # its record says what made them
+            stale += [name for name in (PICTURE_FILE, RECORD_FILE) if self._place(name).exists()]
+        if names := dict.fromkeys([*foreign, *stale]):
+            kept = set_aside(list(map(self._place, names)), self._home)
+            self._notices += [
+                f"{self._place(name)} was not as imgpipe wrote it. It is now in {kept}." for name in foreign
+            ]
+
+
+def _write(path: Path, content: Content, case: str) -> None:
+    if isinstance(content, Image):
+        io.write(content, path)
+    elif isinstance(content, Table):
+        write_table(path, content, case)
+    elif isinstance(content, str):
+        write_text(path, content)
+    else:
+        with atomic_write(path) as stream:
+            stream.write(content)

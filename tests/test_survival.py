@@ -1,0 +1,169 @@
+"""Runs in real processes, and what is done to them."""
+
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import tifffile
+
+from imgpipe.compute.threads import open_cores
+from tests.cohorts import (
+    EXITS,
+    KILLS,
+    counts,
+    ending,
+    failures,
+    finished,
+    is_running,
+    make_cohort,
+    results,
+    rows,
+    save,
+    spots,
+    started,
+    wait_until,
+)
+
+pytestmark = pytest.mark.usefixtures("workplace")
+SLOW = "run watch.yaml scans --plugin watch.py --workers 2 --set seen.seconds=0.03"
+
+
+@pytest.mark.parametrize("workers", ["", "--workers 2"])
+def test_kill_9_at_random_moments_changes_no_result(command, workers):
+    truth, chance = make_cohort(400), random.Random(0)
+    command("run count.yaml scans -o unbroken")
+    line = f"run count.yaml scans -o out {workers}"
+    for goal in (0, *sorted(chance.sample(range(400), 4)), 400):
+        with started(line) as run:
+            wait_until(lambda: finished() >= goal)  # noqa: B023
+            time.sleep(chance.uniform(0, 0.02 if goal else 0.8))
+            children = run.children()
+            run.kill()
+            wait_until(lambda: not any(map(is_running, children)), 10)  # noqa: B023
+    with started(line) as run:
+        assert "Skipping" in ending(run)
+    assert counts() == truth
+    assert results("out") == results("unbroken")
+
+
+def test_a_killed_worker_costs_no_case():
+    truth = make_cohort(120)
+    with started(f"{SLOW} -o out") as run:
+        wait_until(lambda: finished() > 10)
+        for worker in run.children():
+            worker.kill()
+        assert "A worker died" in ending(run)
+    assert counts() == truth
+
+
+def test_only_the_culprits_fail_among_hundreds():
+    truth = make_cohort(300)
+    save("scans/s0040.tif", 1, KILLS)
+    save("scans/s0041.tif", 1, EXITS)
+    Path("scans/s0100.tif").write_bytes(Path("scans/s0100.tif").read_bytes()[:1000])
+    Path("scans/s0101.tif").write_bytes(b"")
+    Path("scans/junk.nii.gz").write_bytes(random.Random(0).randbytes(5000))
+    with started("run watch.yaml scans --plugin watch.py -o out") as run:
+        ending(run, status=1)
+    causes = {
+        "junk": "damaged",
+        "s0040": "worker died",
+        "s0041": "SystemExit",
+        "s0100": "cut",
+        "s0101": "empty",
+    }
+    assert list(failures()) == list(causes)
+    assert all(cause in failures()[name] for name, cause in causes.items())
+    assert counts() == {name: count for name, count in truth.items() if name not in causes}
+
+
+def test_ctrl_c_stops_at_once_and_keeps_what_is_done():
+    truth = make_cohort(150)
+    with started(f"{SLOW} -o out") as run:
+        wait_until(lambda: finished() > 10)
+        workers = run.children()
+        run.send_signal(signal.SIGINT)
+        assert "Stopped. The tables hold" in ending(run, status=130)
+        assert not any(map(is_running, workers))
+    assert 8 < len(counts()) < 150
+    assert counts().items() <= truth.items()
+    with started(f"{SLOW} -o out") as run:
+        assert f"Skipping {len(counts())} cases" in ending(run)
+    assert counts() == truth
+
+
+def test_a_full_disk_is_named_and_the_run_goes_on_later(command):
+    script = """
+        mount -t tmpfs -o size=600k tmpfs disk || exit 99
+        "$@"; echo "first: $?"
+        mount -o remount,size=50m disk
+        "$@"; echo "second: $?"
+        cp -r disk/out out
+    """
+    Path("disk").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*private, "mount -t tmpfs tmpfs disk"]).returncode:
+        pytest.skip("This system cannot mount a small disk.")
+    make_cohort(200)
+    command("run count.yaml scans -o unbroken")
+    run = [sys.executable, "-m", "imgpipe", "run", "count.yaml", "scans", "-o", "disk/out"]
+    done = subprocess.run([*private, script, "sh", *run], capture_output=True, text=True)
+    assert done.stderr.count("\n") == 1
+    assert "No space left on device. Free some space" in done.stderr
+    assert all(text in done.stdout for text in ("first: 1", "Skipping", "second: 0"))
+    assert results("out") == results("unbroken")
+
+
+def test_a_file_that_cannot_be_written_fails_its_case_alone():
+    truth = make_cohort(3)
+    tifffile.imwrite("scans/large.tif", np.tile(spots(25), (12, 12)))
+    done = subprocess.run(
+        [sys.executable, "-m", "imgpipe", "run", "count.yaml", "scans", "-o", "out"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+        capture_output=True,
+    )
+    assert (done.returncode, counts()) == (1, truth)
+    assert "objects.csv: File too large" in failures()["large"]
+    assert [path.name for path in Path("out/large").iterdir()] == ["run.json"]
+
+
+def test_two_runs_share_a_folder_and_one_with_other_settings_is_refused(command):
+    truth = make_cohort(200)
+    save("more/extra.tif", 12)
+    with started(f"{SLOW} -o out") as first, started(f"{SLOW} more -o out") as second:
+        wait_until(finished)
+        assert "other settings is writing" in command("run count.yaml scans -o out", status=2)
+        ending(first)
+        ending(second)
+    assert counts() == truth | {"extra": 12}
+    assert not list(Path("out").rglob("previous"))
+
+
+def test_workers_listen_on_loopback_and_their_threads_fit_the_cores():
+    make_cohort(100)
+    with started(f"{SLOW} -o out".replace("--workers 2", "--workers 999"), IMGPIPE_THREADS="2") as run:
+        wait_until(lambda: finished() > 10)
+        sockets = [each for process in (run, *run.children()) for each in process.net_connections()]
+        assert "not 999" in ending(run)
+    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    threads = {row["pid"]: int(row["threads"]) * int(row["blas"]) for row in rows("out/where.csv")}
+    assert sum(threads.values()) <= min(2, len(open_cores()))
+
+
+def test_a_script_needs_no_main_guard_and_its_stage_reaches_the_workers():
+    truth = make_cohort(5)
+    script = Path("watch.py").read_text() + "GAIN = 7; print(imgpipe.batch('watch.yaml', 'scans', out='out'))"
+    Path("script.py").write_text(script)
+    for expected in "5 cases: 5 ok", "Skipping 5":
+        shown = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
+        assert (shown.stdout.count("<Cohort of 5 cases, 0 failed"), shown.stderr) == (1, "")
+        assert expected in shown.stdout
+    assert (counts(), {row["gain"] for row in rows("out/where.csv")}) == (truth, {"7"})
