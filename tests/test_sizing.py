@@ -26,7 +26,8 @@ def test_threads_never_outnumber_the_cores(cases, voxels, cores, memory, gpus, w
     shares = allot(Demand(cases, voxels), cores, memory * GB, GPUS[:gpus], workers, mixed)
     assert all(share.cases >= 1 and share.threads >= 1 for share in shares)
     assert 1 <= sum(share.cases * share.threads for share in shares) <= cores
-    assert [share.gpu for share in shares if share.gpu] == GPUS[: min(gpus, len(shares))]
+    used = [share.gpu for share in shares if share.gpu]
+    assert used == (GPUS[:gpus] * (80 if workers and not mixed else 1))[: len(shares)]
     at_once = sum(share.cases for share in shares)
     assert workers or at_once == 1 or at_once * 37 * voxels < memory * GB  # the peak of `nuclei`
 
@@ -42,7 +43,7 @@ def test_a_gpu_takes_only_as_many_cases_as_it_holds():
 
 
 def test_each_gpu_goes_to_one_worker_and_overlapping_workers_share_their_cores():
-    crew = Crew(HEADS, gpus_only=False)
+    crew = Crew(HEADS, "auto")
     for address, host in zip("abcde", "xxxxy", strict=True):
         crew.add(address, Profile(host, frozenset(range(8)), 8, 1, None, GPUS[:2]))
     assert [(each.gpu and each.gpu.number, each.slots) for each in crew.members.values()] == [
@@ -55,7 +56,7 @@ def test_each_gpu_goes_to_one_worker_and_overlapping_workers_share_their_cores()
 
 
 def test_a_slow_worker_gets_no_case_that_the_others_would_wait_for():
-    crew = Crew(HEADS, gpus_only=False)
+    crew = Crew(HEADS, "auto")
     for address, pace in ("slow", 10), ("fast", 0.5):
         crew.add(address, Profile(address, frozenset([0]), 1, 1, None, []))
         crew.members[address].note_pace(pace)

@@ -29,6 +29,7 @@ REFUSE_AN_EMPTY_MASK = {
     *(
         "crop_to_mask",
         "fill_missing",
+        "tissue_quality",
         "find_lesion",
         "fuzzy_cmeans",
         "lesion_markers",

@@ -17,6 +17,7 @@ class Member:
     address: str
     profile: Profile
     gpu: Gpu | None
+    cases_on_gpu: int
     slots: int = 1
     busy: int = 0
     pace: float | None = None  # seconds a case, in one slot
@@ -27,17 +28,20 @@ class Member:
 
 
 class Crew:
-    def __init__(self, demand: Demand, gpus_only: bool) -> None:
+    def __init__(self, demand: Demand, device: str, allotted: bool = False) -> None:
+        """`allotted` workers were started by imgpipe, and each sees only the GPU that is meant for it."""
         self.members: dict[str, Member] = {}
-        self._demand, self._gpus_only = demand, gpus_only
+        self.wants_gpus = demand.takes_a_gpu(device)
+        self._demand, self._device, self._allotted = demand, device, allotted
 
     def add(self, address: str, profile: Profile) -> bool:
         """Each GPU goes to one worker, however many can see it. False if the worker is of no use."""
         taken = {(each.profile.host, each.gpu.identity) for each in self.members.values() if each.gpu}
-        gpu = next((gpu for gpu in profile.gpus if (profile.host, gpu.identity) not in taken), None)
-        if gpu is None and self._gpus_only:
+        free = (gpu for gpu in profile.gpus if self._allotted or (profile.host, gpu.identity) not in taken)
+        gpu = next(free, None)
+        if gpu is None and self._device == "cuda":
             return False
-        self.members[address] = Member(address, profile, gpu)
+        self.members[address] = Member(address, profile, gpu, self._demand.cases_on(gpu) if gpu else 0)
         self._share_cores()
         return True
 

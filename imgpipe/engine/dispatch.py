@@ -21,7 +21,6 @@ from imgpipe.engine import tasks
 from imgpipe.engine.backlog import Backlog
 from imgpipe.engine.crew import Crew, Member
 from imgpipe.engine.job import Job, Seat
-from imgpipe.engine.sizing import Demand
 from imgpipe.errors import ImgpipeError, UsageError, explain, notice, plural
 
 _POLL_SECONDS = 0.1
@@ -40,13 +39,10 @@ class _Task:
 
 
 class Dispatcher:
-    def __init__(
-        self, client: Client, job: Job, backlog: Backlog, demand: Demand, device: str, mark: Path
-    ) -> None:
-        self._client, self._job, self._backlog, self._demand = client, job, backlog, demand
+    def __init__(self, client: Client, job: Job, backlog: Backlog, crew: Crew, mark: Path) -> None:
+        self._client, self._job, self._backlog, self._crew = client, job, backlog, crew
         self._parcel = tasks.Parcel.of(job)
-        self._join = partial(tasks.join, self._parcel, mark, demand.takes_a_gpu(device))
-        self._crew = Crew(demand, gpus_only=device == "cuda")
+        self._join = partial(tasks.join, self._parcel, mark, crew.wants_gpus)
         self._known: set[str] = set()
         self._refused: dict[str, str] = {}  # why, by address
         self._running: dict[str, _Task] = {}
@@ -54,7 +50,7 @@ class Dispatcher:
         self._suspects: deque[Case] = deque()  # were on a worker that died
         self._last_staffed, self._ever_staffed, self._said_waiting = time.monotonic(), False, False
 
-    def run(self, tend: Callable[[], None] = lambda: None) -> None:
+    def run(self, tend: Callable[[], None]) -> None:
         """`tend` is called now and then, to keep the workers running."""
         polled = 0.0
         try:
@@ -115,8 +111,7 @@ class Dispatcher:
 
     def _assign(self, member: Member, cases: Sequence[Case]) -> _Task:
         member.busy += 1
-        on_gpu = self._demand.cases_on(member.gpu) if member.gpu else 0
-        batch = tasks.Batch(self._parcel, cases, member.profile.threads, member.gpu, on_gpu)
+        batch = tasks.Batch(self._parcel, cases, member.profile.threads, member.gpu, member.cases_on_gpu)
         return self._submit(batch, member.address, cases)
 
     def _submit(self, work: Callable[[], Any], address: str, cases: Sequence[Case]) -> _Task:

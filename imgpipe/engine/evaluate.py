@@ -1,8 +1,10 @@
 """The one evaluator: it runs a plan in this process, on one device."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +17,8 @@ from imgpipe.stages.plugins import describe_fault
 from imgpipe.values import Image, Value
 
 _REGIONS = ("mask", "labels")
+# Each launch gives up the GIL, so two threads that launch at once are slower than one after the other.
+_launching = threading.RLock()
 
 
 @dataclass
@@ -102,11 +106,13 @@ def evaluate_to_host(
     """What the GPU cannot do is done again on the CPU, with a warning."""
     earlier_warnings = len(trace.warnings)
     try:
-        return _on_host(evaluate(plan, inputs, trace, on_step))
+        with _launching if trace.device == "cuda" else nullcontext():
+            outputs = evaluate(plan, inputs, trace, on_step)
+        return _on_host(outputs)
     except Exception as error:
         if trace.device == "cpu" or not (fault := gpu_fault(error)):
             raise
-    trace.device, trace.regions = "cpu", {}
+    trace.device, trace.regions, outputs = "cpu", {}, {}
     trace.warnings[earlier_warnings:] = [f"{fault}, so it ran on the CPU."]
     release_gpu_memory()
     return evaluate(plan, inputs, trace, on_step)

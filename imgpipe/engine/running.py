@@ -66,7 +66,7 @@ class Runner:
             demand = replace(demand, cases=len(backlog.waiting))
             workers = LocalWorkers(self._allot(demand))
             with workers.serving() as client:
-                self._dispatch(client, backlog, demand, workers.tend)
+                self._dispatch(client, backlog, demand, workers)
         return None
 
     def _run_here(self, backlog: Backlog, demand: Demand) -> None:
@@ -103,17 +103,18 @@ class Runner:
             min(process_threads(), CPU_COUNT),
             min(psutil.virtual_memory().available, MEMORY_LIMIT),
         )
-        most, unit = (min(len(gpus), cores), "GPU") if device == "cuda" else (cores, "core")
-        if workers and workers > most:
-            notice(f"Using {plural(most, 'worker')}, not {workers}: one for each {unit}.")
-        return allot(demand, cores, memory, gpus, workers and min(workers, most), mixed=device == "auto")
+        if workers and workers > cores:
+            notice(f"Using {plural(cores, 'worker')}, not {workers}: one for each core.")
+        return allot(demand, cores, memory, gpus, workers, mixed=device == "auto")
 
     def _dispatch(
-        self, client: Any, backlog: Backlog, demand: Demand, tend: Callable[[], None] = lambda: None
+        self, client: Any, backlog: Backlog, demand: Demand, own: LocalWorkers | None = None
     ) -> None:
+        from imgpipe.engine.crew import Crew
         from imgpipe.engine.dispatch import Dispatcher
 
-        Dispatcher(client, self.job, backlog, demand, self.resources.device, self.mark).run(tend)
+        crew = Crew(demand, self.resources.device, allotted=own is not None)
+        Dispatcher(client, self.job, backlog, crew, self.mark).run(own.tend if own else lambda: None)
 
 
 @contextmanager

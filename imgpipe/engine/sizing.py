@@ -1,5 +1,6 @@
 """How much work a cohort is, and the workers and threads that suit it on this machine."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ _USABLE_MEMORY = 0.8
 # Of a core, for a typical pipeline with its files.
 _SECONDS_A_CASE, _SECONDS_A_VOXEL = 0.005, 40e-9
 _LEAST_VOXELS_FOR_A_GPU = 1_000_000  # one core beats it on less, since launches cost the same for any size
-_MOST_CASES_A_GPU_WORKER = 6  # reading, computing or writing at once
-_MOST_CASES_ON_A_GPU = 2
+_MOST_CASES_A_GPU_WORKER = 4  # reading, computing or writing at once
+_MOST_CASES_ON_A_GPU = 2  # one computing, and one downloading
 _CASES_TO_REPAY_A_CORE = 8  # beside a GPU, which would otherwise wait for its last case
 _SAMPLES_TRIED = 3
 
@@ -92,11 +93,12 @@ def allot(
 ) -> list[Allotment]:
     """One worker for each GPU, or else for each core. Their threads never outnumber the cores.
 
-    With `mixed`, the cores that the GPUs do not need get workers too. `workers` fixes the count.
+    With `mixed`, the cores that the GPUs do not need get workers too. `workers` fixes the count, and
+    unless `mixed` they then share the GPUs.
     """
     fitting = max(1, int(_USABLE_MEMORY * memory) // (demand.case_bytes + demand.held + _WORKER_BYTES))
     most = min(workers or fitting, cores, demand.cases)
-    gpus = gpus[:most]
+    gpus = list(itertools.islice(itertools.cycle(gpus) if workers and not mixed else gpus, most))
     if not gpus:
         return [Allotment(1, cores // most + (n < cores % most)) for n in range(most)]
     spare = min(cores, fitting) - len(gpus) * _MOST_CASES_A_GPU_WORKER

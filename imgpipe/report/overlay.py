@@ -132,8 +132,11 @@ def _panels(
     panels = [Picture.fromarray(outlined)]
     if "labels" in plane:
         labels = plane["labels"].astype(np.int64)
-        colours = np.dstack([palette[(labels - 1) % len(palette)], (labels != 0) * round(255 * _TINT)])
-        tint = Picture.fromarray(colours.astype(np.uint8)).resize(size, Picture.Resampling.NEAREST)
+        indices = np.where(labels, (labels - 1) % len(palette) + 1, 0).astype(np.uint8)
+        tint = Picture.fromarray(indices).resize(size, Picture.Resampling.NEAREST)
+        colours = np.insert(palette, 3, round(255 * _TINT), axis=1)
+        tint.putpalette([0] * 4 + colours.ravel().tolist(), "RGBA")
+        tint = tint.convert("RGBA")
         panels.append(Picture.fromarray(grey))
         panels[-1].paste(tint, mask=tint)
     for letter, x, anchor in zip(sides, (6, size[0] - 6), ("lm", "rm"), strict=False):

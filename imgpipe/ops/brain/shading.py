@@ -60,5 +60,7 @@ def grey_level(levelled: Array, region: Array) -> float:
     for _ in range(30):
         edges = [0, *np.searchsorted(values, (means[1:] + means[:-1]) / 2), len(values)]
         sizes = np.diff(edges)
-        means = np.where(sizes > 0, np.diff(running[edges]) / np.maximum(sizes, 1), means)
+        before, means = means, np.where(sizes > 0, np.diff(running[edges]) / np.maximum(sizes, 1), means)
+        if (means == before).all():
+            break
     return float(means[1])
