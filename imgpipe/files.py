@@ -1,7 +1,8 @@
 """Paths, atomic writes, and the files that ship with the package."""
 
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -10,7 +11,7 @@ from typing import BinaryIO
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file that appears under its name only once it is whole."""
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    partial = path.with_name(f"{_partial_prefix(path)}{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as stream:
             yield stream
@@ -23,10 +24,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """What a killed `atomic_write` left. Call it only while nothing else writes there."""
-    for path in folder.glob(f".{'[0-9a-f]' * 16}.partial"):
-        path.unlink(missing_ok=True)
+def remove_partial_files(paths: Collection[Path]) -> None:
+    """What a killed `atomic_write` of these left. Call it only while nothing else writes them."""
+    prefixes = tuple(map(_partial_prefix, paths))
+    for folder in {path.parent for path in paths}:
+        for partial in folder.glob(".*.partial"):
+            if partial.name.startswith(prefixes):
+                partial.unlink(missing_ok=True)
+
+
+def _partial_prefix(path: Path) -> str:
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
 def write_text(path: Path, text: str) -> None:

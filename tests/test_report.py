@@ -86,7 +86,7 @@ def test_a_thousand_cases():
     assert "objects: count is 25; the median is 4." in seen["reason"]
     assert {"objects: count", "objects: median size"} <= set(seen["titles"])
     assert seen["steps"] == ["(read)", "inside", "labels", "objects", "(draw)", "(write)"]
-    assert (seen["pictures"], seen["extended"], seen["nodes"] < 2000) == (47, 96, True)
+    assert (seen["pictures"], seen["extended"], seen["nodes"] < 2000) == (59, 120, True)
     assert (seen["most"], seen["searched"], seen["next"]) == ("crowded", ["é #1"], "vast ok outlier")
     assert seen["opened"] == [True, "crowded ok outlier", "objects: the first 20 of 25 rows"]
 

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import tifffile
+from distributed import Client
 
 from imgpipe.compute.threads import open_cores
 from tests.cohorts import (
@@ -93,6 +94,7 @@ def test_ctrl_c_stops_at_once_and_keeps_what_is_done():
         run.send_signal(signal.SIGINT)
         assert "Stopped. The tables hold" in ending(run, status=130)
         assert not any(map(is_running, workers))
+    assert not list(Path("out").rglob("*.partial"))
     assert 8 < len(counts()) < 150
     assert counts().items() <= truth.items()
     with started(f"{SLOW} -o out") as run:
@@ -152,6 +154,11 @@ def test_workers_listen_on_loopback_and_their_threads_fit_the_cores():
     with started(f"{SLOW} -o out".replace("--workers 2", "--workers 999"), IMGPIPE_THREADS="2") as run:
         wait_until(lambda: finished() > 10)
         sockets = [each for process in (run, *run.children()) for each in process.net_connections()]
+        (port,) = {each.raddr.port for each in run.children()[0].net_connections() if each.raddr} & {
+            each.laddr.port for each in run.net_connections() if each.status == psutil.CONN_LISTEN
+        }
+        with pytest.raises(OSError, match=r"Timed out|reset|closed"):  # without the run's key
+            Client(f"tcp://127.0.0.1:{port}", timeout=0.3, set_as_default=False)
         assert "not 999" in ending(run)
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     threads = {row["pid"]: int(row["threads"]) * int(row["blas"]) for row in rows("out/where.csv")}

@@ -66,8 +66,8 @@ class Derivatives(OutputFolder):
         refuse_if_present(present)
 
     def describe(self) -> None:
-        """Write the files at the top that are missing. A user may have added authors or a licence to them."""
-        description = {
+        """Write the files at the top. What a user has added to them, such as authors, stays."""
+        description: dict[str, Any] = {
             "Name": "imgpipe brain-tissue",
             "BIDSVersion": BIDS_VERSION,
             "DatasetType": "derivative",
@@ -76,9 +76,13 @@ class Derivatives(OutputFolder):
             ],
             "DatasetLinks": {"raw": self.dataset.as_uri()},
         }
+        path = self.path / DESCRIPTION_FILE
+        earlier = json.loads(path.read_bytes()) if path.exists() else description
+        if earlier is description or earlier["GeneratedBy"][0].get("Version") != __version__:
+            earlier["GeneratedBy"][0]["Version"] = __version__
+            write_text(path, _as_json(earlier))
         lookup = (f"{n}\t{name}\t{short}\n" for n, (short, name) in enumerate(_TISSUES.items(), start=1))
         texts = {
-            DESCRIPTION_FILE: _as_json(description),
             _LOOKUP_FILE: "index\tname\tabbreviation\n" + "".join(lookup),
             _IGNORE_FILE: "".join(f"/{name}\n" for name in self.shared_files),
         }

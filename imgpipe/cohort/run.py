@@ -19,6 +19,7 @@ from imgpipe.report import draw_overlay, write_report
 from imgpipe.results.folder import REPORT_FILE, OutputFolder, table_file
 from imgpipe.results.recipe import Recipe
 from imgpipe.results.record import Record
+from imgpipe.results.saving import tidy
 from imgpipe.results.summary import Row, Summary, summarise
 from imgpipe.results.survey import Survey, as_time_points, begin_run, holds_results
 from imgpipe.stages import load_plugin
@@ -120,7 +121,10 @@ def run_cohort(folder: OutputFolder, cases: Sequence[Case], resources: Resources
             run_pending(folder, survey, resources, display, unsaved)
         except (KeyboardInterrupt, ImgpipeError):
             with suppress(ImgpipeError):
-                display.stopped(write_summary(folder, cases, unsaved=unsaved))
+                summary = write_summary(folder, cases, unsaved=unsaved)
+                for name in summary.left_out:
+                    tidy(folder, name)
+                display.stopped(summary)
             raise
         summary = write_summary(folder, cases, {} if survey.pending else survey.done, unsaved)
     own = {case.name for case in cases}

@@ -14,7 +14,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, fire_and_forget
 
 from imgpipe.dataset import Case
 from imgpipe.engine import tasks
@@ -69,6 +69,10 @@ class Dispatcher:
         finally:
             for task in self._running.values():
                 task.future.release()
+        for address, member in self._crew.members.items():
+            fire_and_forget(
+                self._client.submit(partial(tasks.leave, member.gpu), workers=[address], pure=False)
+            )
 
     def _call_roll(self) -> None:
         try:
@@ -85,13 +89,14 @@ class Dispatcher:
             self._known.add(address)
             self._submit(self._join, address, ())
         if len(self._known) > len(self._refused):
-            self._last_staffed, self._ever_staffed = time.monotonic(), True
+            self._last_staffed = time.monotonic() if self._crew.members else self._last_staffed
+            self._ever_staffed |= bool(self._crew.members)
         else:
             self._go_without_workers()
 
     def _go_without_workers(self) -> None:
         waited = time.monotonic() - self._last_staffed
-        if self._refused:
+        if self._refused and not self._ever_staffed:
             address, reason = next(iter(self._refused.items()))
             raise UsageError(f"No worker can run this job. {address}: {reason}")
         if self._ever_staffed and waited > _PATIENCE_SECONDS:
@@ -157,8 +162,8 @@ class Dispatcher:
             notice(f"The worker {task.address} is left out. {explain(error)}")
 
     def _lose(self, address: str) -> None:
-        self._known.discard(address)
-        self._refused.pop(address, None)
+        self._known -= {address, *self._refused}  # they are asked again, since a GPU may have come free
+        self._refused.clear()
         self._crew.remove(address)
         lost = [
             self._running.pop(key) for key, task in list(self._running.items()) if task.address == address

@@ -8,7 +8,6 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -51,11 +50,10 @@ class LocalWorkers:
             stack.callback(self._stop)
             import dask
             from distributed import Client, LocalCluster, Security
+            from distributed.utils import silence_logging_cmgr
 
             stack.enter_context(dask.config.set(_CONFIGURATION))
-            scratch = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="imgpipe-", ignore_cleanup_errors=True)
-            )
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
             security = Security.temporary()
             listening = {"host": _LOOPBACK, "protocol": "tls://", "dashboard_address": f"{_LOOPBACK}:0"}
             listening["security"] = security
@@ -68,7 +66,6 @@ class LocalWorkers:
             stack.enter_context(self._cluster)
             self._settings = listening | {
                 "scheduler_ip": self._cluster.scheduler_address,
-                "local_directory": scratch,
                 "memory_limit": 0,  # the allotment has seen to that
             }
             for number in range(len(self._processes)):

@@ -1,4 +1,4 @@
-"""The two tasks that a Dask worker runs: join a job, and run some of its cases."""
+"""The tasks that a Dask worker runs: join a job, run some of its cases, and leave."""
 
 import os
 import pickle
@@ -16,9 +16,10 @@ from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
 from imgpipe.compute import Device
-from imgpipe.compute.gpus import Gpu, using_gpu, visible_gpus
+from imgpipe.compute.gpus import Gpu, release_gpu_memory, using_gpu, visible_gpus
 from imgpipe.compute.threads import THREADS_VARIABLE, open_cores, process_threads, using_threads
 from imgpipe.dataset import Case
+from imgpipe.dataset.series import forget_series
 from imgpipe.engine.job import Job, Outcome, Seat
 from imgpipe.errors import UsageError
 from imgpipe.stages.sources import Source, adopt, package_digest
@@ -107,6 +108,14 @@ class Batch:
         seat = Seat(lambda voxels: device, _turns(gpu.number, self.cases_on_gpu) if gpu else nullcontext())
         with using_threads(self.threads), using_gpu(gpu.number) if gpu else nullcontext():
             return [job.run(case, seat) for case in self.cases]
+
+
+def leave(gpu: Gpu | None) -> None:
+    """Give back the memory that was kept for the next case."""
+    forget_series()
+    if gpu:
+        with using_gpu(gpu.number):
+            release_gpu_memory()
 
 
 @cache

@@ -1,6 +1,6 @@
 "use strict";
 // Users' text reaches the page only as text nodes and attribute values.
-const FEW = 3, FLAGGED_SHOWN = 8, PAGE = 48, BINS = 30;
+const FEW = 3, FLAGGED_SHOWN = 20, PAGE = 60, BINS = 30;
 const find = (selector) => document.querySelector(selector);
 const overview = JSON.parse(find("#overview").textContent);
 const cases = JSON.parse(find("#cases").textContent); // worst first
@@ -155,7 +155,7 @@ function showCohort() {
   find("#distributions .grid").append(...figures.map(histogram));
   const orders = figures.flatMap(({ title, index }) =>
     [[`${index} 1`, `${title}, lowest first`], [`${index} -1`, `${title}, highest first`]]);
-  for (const [value, text] of [["worst", "Worst first"], ["name", "By name"], ...orders]) {
+  for (const [value, text] of [["name", "By name"], ["worst", "Worst first"], ...orders]) {
     find("#order").append(make("option", { value }, text));
   }
   find("#all form").oninput = showAll;
@@ -172,5 +172,5 @@ function showSteps() {
 
 if (cases.length > FEW) showCohort();
 else find("#few").append(...cases.map(detail));
-find(cases.length > FEW ? "#many" : "#few").hidden = false;
+for (const section of document.querySelectorAll(cases.length > FEW ? "#few" : ".cohort")) section.remove();
 showSteps();

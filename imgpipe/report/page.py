@@ -4,7 +4,6 @@ import base64
 import io
 import itertools
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +68,7 @@ def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
             "message": row.message,
             "values": [None if math.isnan(value) else value for value in review.values[index].tolist()],
             "outliers": [[n, round(score, 1)] for n, score in enumerate(scores) if abs(score) > OUTLYING],
-            "link": quote(os.fsencode(picture.relative_to(summary.folder.path).as_posix())),
+            "link": quote(picture.relative_to(summary.folder.path).as_posix(), errors="surrogateescape"),
         }
         if rank < _THUMBNAILS and (record := summary.record(row.case)):
             entry["ran"] = f"{record.seconds:.2f} s on {record.device}" if record.device else ""

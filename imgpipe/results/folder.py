@@ -1,7 +1,6 @@
 """The output folder: where each result goes, and whether it is still current."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -40,7 +39,7 @@ class OutputFolder:
 
     def lock(self, name: str) -> BaseFileLock:
         """The system releases it if its process dies."""
-        return FileLock(self.locks / hashlib.sha256(os.fsencode(name.casefold())).hexdigest()[:32])
+        return FileLock(self.locks / hashlib.sha256(ascii(name.casefold()).encode()).hexdigest()[:32])
 
     def case_folder(self, case: str) -> Path:
         return self.records / folder_name(case)

@@ -77,8 +77,7 @@ class Ledger:
     @contextmanager
     def writing_files(self, summary: str) -> Iterator[None]:
         self.withdraw_files()
-        for place in {self.folder.path, self.folder.records}:
-            remove_partial_files(place)
+        remove_partial_files([self.folder.records / LEDGER_FILE, *map(self._place, self.folder.shared_files)])
         self.files = dict.fromkeys(self.folder.shared_files)
         self.save()
         yield

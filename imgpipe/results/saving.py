@@ -1,10 +1,13 @@
 """Write one case's files, so that a crash at any moment leaves nothing that passes for a result."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+from filelock import Timeout
 
 from imgpipe import io
 from imgpipe.dataset import Case
@@ -48,12 +51,12 @@ class CaseWriter:
                 set_aside(older, self._home)
 
     def _clear_way(self, planned: list[str]) -> None:
+        if self._home.exists():
+            _remove_partial_files(self._place, self._earlier)
         for parent in {self._home, *(self._place(name).parent for name in planned)}:
             parent.mkdir(parents=True, exist_ok=True)
         earlier = self._earlier
         written = earlier.files if earlier else {}
-        if earlier is None or earlier.status == "unfinished":
-            remove_partial_files(self._home)
         foreign = not_as_written(self._place, written, planned if earlier else [*planned, RECORD_FILE])
         stale = [name for name in written if name not in planned and os.path.lexists(self._place(name))]
         if earlier and earlier.succeeded and is_other_scan(earlier, self._case):
@@ -65,6 +68,18 @@ class CaseWriter:
             self._notices += [
                 f"{self._place(name)} was not as imgpipe wrote it. It is now in {kept}." for name in foreign
             ]
+
+
+def tidy(folder: OutputFolder, case: str) -> None:
+    """Remove what a case left if it was stopped while writing."""
+    with suppress(OSError, Timeout):
+        if folder.case_folder(case).exists():
+            with folder.lock(case).acquire(timeout=0):
+                _remove_partial_files(partial(folder.place, case), folder.load(case))
+
+
+def _remove_partial_files(place: Callable[[str], Path], record: Record | None) -> None:
+    remove_partial_files([place(name) for name in (*(record.files if record else ()), RECORD_FILE)])
 
 
 def _write(path: Path, content: Content, case: str) -> None:
