@@ -92,11 +92,11 @@ def test_workers_that_cannot_run_the_job_say_why(command, address, monkeypatch):
 @pytest.mark.parametrize("nanny", [True, False])
 def test_a_case_that_kills_workers_fails_alone(command, workplace, nanny):
     truth = make_cohort(300)
-    save("scans/s0001.tif", 1, KILLS)
+    save("scans/s0100.tif", 1, KILLS)
     with cluster(workplace / "cluster", NO_GPU, NO_GPU, nanny=nanny) as (address, _):
         command(f"{WATCH} --scheduler {address}", status=1)
-    assert "worker died" in failures()["s0001"]
-    assert counts() | {"s0001": 2} == truth
+    assert "worker died" in failures()["s0100"]
+    assert counts() | {"s0100": 3} == truth
 
 
 def test_losing_the_scheduler_ends_the_run_with_what_is_done(workplace):

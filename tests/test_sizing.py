@@ -25,7 +25,8 @@ GPUS = [Gpu(n, str(n), f"bus {n}", "a GPU", 16 * GB) for n in range(4)]
 def test_threads_never_outnumber_the_cores(cases, voxels, cores, memory, gpus, workers, mixed):
     shares = allot(Demand(cases, voxels), cores, memory * GB, GPUS[:gpus], workers, mixed)
     assert all(share.cases >= 1 and share.threads >= 1 for share in shares)
-    assert 1 <= sum(share.cases * share.threads for share in shares) <= cores
+    computing = [share.threads * (share.cases if share.gpu else 1) for share in shares]
+    assert 1 <= sum(computing) <= cores
     used = [share.gpu for share in shares if share.gpu]
     assert used == (GPUS[:gpus] * (80 if workers and not mixed else 1))[: len(shares)]
     at_once = sum(share.cases for share in shares)
@@ -33,7 +34,7 @@ def test_threads_never_outnumber_the_cores(cases, voxels, cores, memory, gpus, w
 
 
 def test_memory_trades_workers_for_threads():
-    assert allot(HEADS, 8, 64 * GB, []) == [(1, 1, None)] * 8
+    assert allot(HEADS, 8, 64 * GB, []) == [(2, 1, None)] * 8
     assert allot(HEADS, 8, 2 * GB, []) == [(1, 4, None)] * 2
     assert allot(Demand(3, 10**9), 8, 16 * GB, []) == [(1, 8, None)]
 

@@ -1,6 +1,7 @@
 """Runs in real processes, and what is done to them."""
 
 import random
+import re
 import resource
 import shutil
 import signal
@@ -163,6 +164,32 @@ def test_workers_listen_on_loopback_and_their_threads_fit_the_cores():
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     threads = {row["pid"]: int(row["threads"]) * int(row["blas"]) for row in rows("out/where.csv")}
     assert sum(threads.values()) <= min(2, len(open_cores()))
+
+
+def test_a_worker_computes_one_case_while_it_reads_the_next():
+    make_cohort(0)
+    for n in range(8):
+        tifffile.imwrite(f"{n}.tif", spots(3).repeat(22, 0).repeat(22, 1))
+    slow_disk = """
+import imgpipe.io
+def note(event):
+    with open("events", "a") as stream: stream.write(event)
+def slowly(path, read=imgpipe.io.read):
+    note("r"), time.sleep(0.2), note("R")
+    return read(path)
+imgpipe.io.read = slowly
+@imgpipe.stage
+def busy(image: imgpipe.Image) -> Seen:
+    note("c"), time.sleep(0.2), note("C")
+    return watch(image)
+"""
+    Path("watch.py").write_text(Path("watch.py").read_text() + slow_disk)
+    Path("watch.yaml").write_text(Path("watch.yaml").read_text().replace("use: watch", "use: busy"))
+    with started("run watch.yaml ?.tif --plugin watch.py --workers 1 -o out") as run:
+        ending(run)
+    events = Path("events").read_text()
+    assert re.sub("[rR]", "", events) == "cC" * 8
+    assert re.search("c[rR]", events)
 
 
 def test_a_script_needs_no_main_guard_and_its_stage_reaches_the_workers():

@@ -17,7 +17,7 @@ class Member:
     address: str
     profile: Profile
     gpu: Gpu | None
-    cases_on_gpu: int
+    turns: int  # cases that may compute at once, while others read and write
     slots: int = 1
     busy: int = 0
     pace: float | None = None  # seconds a case, in one slot
@@ -32,16 +32,17 @@ class Crew:
         """`allotted` workers were started by imgpipe, and each sees only the GPU that is meant for it."""
         self.members: dict[str, Member] = {}
         self.wants_gpus = demand.takes_a_gpu(device)
-        self._demand, self._device, self._allotted = demand, device, allotted
+        self._demand, self._device, self.allotted = demand, device, allotted
 
     def add(self, address: str, profile: Profile) -> bool:
         """Each GPU goes to one worker, however many can see it. False if the worker is of no use."""
         taken = {(each.profile.host, each.gpu.identity) for each in self.members.values() if each.gpu}
-        free = (gpu for gpu in profile.gpus if self._allotted or (profile.host, gpu.identity) not in taken)
+        free = (gpu for gpu in profile.gpus if self.allotted or (profile.host, gpu.identity) not in taken)
         gpu = next(free, None)
         if gpu is None and self._device == "cuda":
             return False
-        self.members[address] = Member(address, profile, gpu, self._demand.cases_on(gpu) if gpu else 0)
+        turns = self._demand.cases_on(gpu) if gpu else 1 if self.allotted else profile.tasks
+        self.members[address] = Member(address, profile, gpu, turns)
         self._share_cores()
         return True
 
@@ -59,7 +60,7 @@ class Crew:
         for member, profile in zip(self.members.values(), profiles, strict=True):
             share = profile.tasks * len(profile.cores) // wanted[profile.host, profile.cores]
             fitting = self._demand.cases_in(profile.memory) if profile.memory else profile.tasks
-            member.slots = max(1, min(profile.tasks, share, fitting))
+            member.slots = profile.tasks if self.allotted else max(1, min(profile.tasks, share, fitting))
 
     def offers(self, waiting: int) -> Iterator[tuple[Member, int]]:
         """A member and a number of cases for each free slot, the fastest first."""

@@ -21,7 +21,7 @@ from imgpipe.engine import tasks
 from imgpipe.engine.backlog import Backlog
 from imgpipe.engine.crew import Crew, Member
 from imgpipe.engine.job import Job, Seat
-from imgpipe.errors import ImgpipeError, UsageError, explain, notice, plural
+from imgpipe.errors import ImgpipeError, UsageError, explain, notice
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 5  # without a worker, before saying so
@@ -48,6 +48,7 @@ class Dispatcher:
         self._running: dict[str, _Task] = {}
         self._finished: SimpleQueue[str] = SimpleQueue()
         self._suspects: deque[Case] = deque()  # were on a worker that died
+        self._struck: set[str] = set()
         self._last_staffed, self._ever_staffed, self._said_waiting = time.monotonic(), False, False
 
     def run(self, tend: Callable[[], None]) -> None:
@@ -116,7 +117,7 @@ class Dispatcher:
 
     def _assign(self, member: Member, cases: Sequence[Case]) -> _Task:
         member.busy += 1
-        batch = tasks.Batch(self._parcel, cases, member.profile.threads, member.gpu, member.cases_on_gpu)
+        batch = tasks.Batch(self._parcel, cases, member.profile.threads, member.gpu, member.turns)
         return self._submit(batch, member.address, cases)
 
     def _submit(self, work: Callable[[], Any], address: str, cases: Sequence[Case]) -> _Task:
@@ -171,8 +172,25 @@ class Dispatcher:
         for task in lost:
             task.future.release()
             if task.alone:
-                failing = replace(task.cases[0], problem=_DIED)
-                self._backlog.settle([failing], [self._job.run(failing, Seat(lambda voxels: "cpu"))])
-        if suspects := [case for task in lost if not task.alone for case in task.cases]:
-            self._suspects += suspects
-            notice(f"A worker died. Its {plural(len(suspects), 'case')} will be tried again at the end.")
+                self._strike(task.cases[0])
+            elif task.cases:
+                self._sort_out(task.cases)
+
+    def _sort_out(self, cases: Sequence[Case]) -> None:
+        """A batch runs in order, so the cases after the first one without a record had not begun."""
+        for done, case in enumerate(cases, start=1):
+            record = self._job.folder.current(case)
+            (self._backlog.waiting if record and record.succeeded else self._suspects).append(case)
+            if not record:
+                self._backlog.waiting += cases[done:]
+                notice(f"A worker died while it had '{case.name}', which will be tried again at the end.")
+                return
+
+    def _strike(self, case: Case) -> None:
+        """imgpipe's own workers are quickly replaced, so there a case gets one more chance."""
+        if self._crew.allotted and case.name not in self._struck:
+            self._struck.add(case.name)
+            self._suspects.append(case)
+        else:
+            failing = replace(case, problem=_DIED)
+            self._backlog.settle([failing], [self._job.run(failing, Seat(lambda voxels: "cpu"))])

@@ -18,10 +18,10 @@ _WORKER_BYTES = 250 << 20
 _USABLE_MEMORY = 0.8
 # Of a core, for a typical pipeline with its files.
 _SECONDS_A_CASE, _SECONDS_A_VOXEL = 0.005, 40e-9
-_LEAST_VOXELS_FOR_A_GPU = 1_000_000  # one core beats it on less, since launches cost the same for any size
+_LARGE_VOXELS = 1_000_000
 _MOST_CASES_A_GPU_WORKER = 4  # reading, computing or writing at once
 _MOST_CASES_ON_A_GPU = 2  # one computing, and one downloading
-_CASES_TO_REPAY_A_CORE = 8  # beside a GPU, which would otherwise wait for its last case
+_CASES_TO_REPAY_A_CORE = 8  # with fewer for each, the others would wait for its last case
 _SAMPLES_TRIED = 3
 
 
@@ -51,8 +51,13 @@ class Demand:
     def core_seconds(self) -> float:
         return self.cases * (_SECONDS_A_CASE + self.voxels * _SECONDS_A_VOXEL)
 
+    @property
+    def is_large(self) -> bool:
+        """On smaller cases Python's own time rules, and neither a GPU nor a second thread helps."""
+        return self.voxels >= _LARGE_VOXELS
+
     def takes_a_gpu(self, device: str) -> bool:
-        suits = self.voxels >= _LEAST_VOXELS_FOR_A_GPU and self.voxels * self.cases >= VOXELS_TO_REPAY_START
+        suits = self.is_large and self.voxels * self.cases >= VOXELS_TO_REPAY_START
         return device == "cuda" or (device == "auto" and suits)
 
     def cases_in(self, memory: int) -> int:
@@ -78,7 +83,7 @@ def repays_workers(seconds: float) -> bool:
 class Allotment(NamedTuple):
     """A worker's share of the machine."""
 
-    cases: int  # at once
+    cases: int  # in hand at once
     threads: int  # for each of them
     gpu: Gpu | None = None
 
@@ -91,7 +96,7 @@ def allot(
     workers: int | None = None,
     mixed: bool = False,
 ) -> list[Allotment]:
-    """One worker for each GPU, or else for each core. Their threads never outnumber the cores.
+    """One worker for each GPU, or else for each core. Their kernels never outnumber the cores.
 
     With `mixed`, the cores that the GPUs do not need get workers too. `workers` fixes the count, and
     unless `mixed` they then share the GPUs.
@@ -100,7 +105,9 @@ def allot(
     most = min(workers or fitting, cores, demand.cases)
     gpus = list(itertools.islice(itertools.cycle(gpus) if workers and not mixed else gpus, most))
     if not gpus:
-        return [Allotment(1, cores // most + (n < cores % most)) for n in range(most)]
+        # With a second case in hand, a worker computes while it waits for the disk.
+        overlaps = demand.is_large and fitting >= 2 * most and demand.cases >= most * _CASES_TO_REPAY_A_CORE
+        return [Allotment(1 + overlaps, cores // most + (n < cores % most)) for n in range(most)]
     spare = min(cores, fitting) - len(gpus) * _MOST_CASES_A_GPU_WORKER
     on_cpu = (
         most - len(gpus) if workers else max(0, min(spare, demand.cases // _CASES_TO_REPAY_A_CORE)) * mixed

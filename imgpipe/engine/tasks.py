@@ -100,12 +100,12 @@ class Batch:
     cases: Sequence[Case]
     threads: int
     gpu: Gpu | None
-    cases_on_gpu: int
+    turns: int
 
     def __call__(self) -> list[Outcome | None]:
         job, gpu = self.parcel.unpack(), self.gpu
         device: Device = "cuda" if gpu else "cpu"
-        seat = Seat(lambda voxels: device, _turns(gpu.number, self.cases_on_gpu) if gpu else nullcontext())
+        seat = Seat(lambda voxels: device, _turns(gpu, self.turns))
         with using_threads(self.threads), using_gpu(gpu.number) if gpu else nullcontext():
             return [job.run(case, seat) for case in self.cases]
 
@@ -119,5 +119,5 @@ def leave(gpu: Gpu | None) -> None:
 
 
 @cache
-def _turns(gpu: int, at_once: int) -> threading.Semaphore:
+def _turns(gpu: Gpu | None, at_once: int) -> threading.Semaphore:
     return threading.Semaphore(at_once)

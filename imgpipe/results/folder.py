@@ -60,6 +60,11 @@ class OutputFolder:
     def load(self, case: str) -> Record | None:
         return Record.load(self.case_folder(case))
 
+    def current(self, case: Case) -> Record | None:
+        """Its record, whether it succeeded or failed, unless that is stale."""
+        record = self.load(case.name)
+        return record and self.restamped(record, case)
+
     def restamped(self, record: Record, case: Case | None = None) -> Record | None:
         """The record with today's paths and stamps, or None if it is stale. The same object if nothing moved.
 

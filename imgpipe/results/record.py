@@ -11,7 +11,6 @@ from imgpipe.values import Table
 
 RECORD_FILE = "run.json"
 _ROWS_KEPT = 20
-Status = Literal["ok", "warning", "failed"]
 
 
 @dataclass
@@ -25,7 +24,7 @@ class Record:
     volume: int | None = None
     time_point: list[int] | None = None  # its number, and how many the series has
     device: str | None = None
-    status: Status | Literal["unfinished"] = "ok"
+    status: Literal["ok", "warning", "failed", "unfinished"] = "ok"
     message: str = ""
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
