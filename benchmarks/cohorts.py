@@ -61,9 +61,10 @@ def heads(folder: Path, count: int, variants: list[str], peer_python: str | None
     for n in range(count):
         shutil.copy(data.head_path(HEADS[n % len(HEADS)]), scans / f"{n:04}.nii.gz")
     theirs = statistics.mean(_n4_atropos(name, peer_python) for name in HEADS) if peer_python else None
-    for options in variants:
-        command("brain-tissue", *sorted(scans.iterdir())[:6], "-o", out, *options.split())  # compiles
+    for device in ["cpu", "cuda"] if visible_gpus() else ["cpu"]:  # compiles
+        command("brain-tissue", *sorted(scans.iterdir())[: len(HEADS)], "-o", out, "--device", device)
         shutil.rmtree(out)
+    for options in variants:
         seconds, memory = command("brain-tissue", scans, "-o", out, *options.split())
         devices = Counter(json.loads(path.read_bytes())["device"] for path in out.glob("*/run.json"))
         beside = f", {theirs * count / seconds:.0f}× N4 + Atropos at {theirs:.1f} s" if theirs else ""
@@ -105,7 +106,7 @@ def small_cases(folder: Path, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="a Python that has the packages in peers.txt")
-    parser.add_argument("--heads", type=int, default=60)
+    parser.add_argument("--heads", type=int, default=150)
     parser.add_argument("--small", type=int, nargs="*", default=[1_000, 10_000])
     parser.add_argument("--options", action="append", help="for the heads, as in --options='--device cuda'")
     options = parser.parse_args()

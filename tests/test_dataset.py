@@ -37,6 +37,7 @@ def found(*sources, **others):
 def test_a_case_is_named_by_its_path_below_the_root():
     touch("d/a.nii.gz", "d/x/a.NII", "d/x/y/b.img", "d/x/y/b.hdr", "d/a.json", "d/._a.nii", "d/.git/c.nii")
     touch("d/p/t1/IM1", "d/p/t1/IM2", "d/q/t1/1.dcm", content=DICOM)
+    touch("d/p/t1/preview.jpg")
     Path("d/x/up").symlink_to("..")
     Path("d/gone.nii").symlink_to("nowhere")
     everything = {"a": "d/a.nii.gz", "x/a": "d/x/a.NII", "x/y/b": "d/x/y/b.hdr", "gone": "d/gone.nii"}
@@ -156,6 +157,7 @@ def test_results_among_the_scans_do_not_become_cases(command, out):
     truth = make_cohort(2)
     command(f"run count.yaml scans -o {out}")
     save("scans/more/new.tif", 9)
+    Path("scans/more/cohort.json").write_text('{"site": "a file of their own"}')
     assert "Skipping 2 cases" in command(f"run count.yaml scans -o {out}")
     assert counts(out) == truth | {"more/new": 9}
 

@@ -192,6 +192,15 @@ def busy(image: imgpipe.Image) -> Seen:
     assert re.search("c[rR]", events)
 
 
+def test_cases_that_prove_slow_move_to_workers(command, monkeypatch):
+    truth, here = make_cohort(12), []
+    monkeypatch.setattr("imgpipe.engine.sizing.Demand.core_seconds", 0)
+    monkeypatch.setattr("imgpipe.engine.running.repays_workers", bool)
+    monkeypatch.setattr("imgpipe.cohort.display.Display.step", lambda _, case, step: here.append(case))
+    command("run count.yaml scans -o out")
+    assert (set(here), counts()) == ({"s0000", "s0001"}, truth)
+
+
 def test_a_script_needs_no_main_guard_and_its_stage_reaches_the_workers():
     truth = make_cohort(5)
     script = Path("watch.py").read_text() + "GAIN = 7; print(imgpipe.batch('watch.yaml', 'scans', out='out'))"

@@ -70,7 +70,8 @@ def run(
     ] = False,
 ) -> int:
     """Run a pipeline on images. Cases that are already done are skipped."""
-    if device == "cuda" and not scheduler and len(scans) == 1 and scans[0].is_file():
+    one_case = len(scans) == 1 and scans[0].is_file() and scans[0].suffix.lower() not in (".csv", ".tsv")
+    if device == "cuda" and one_case and not (scheduler or workers or time_points):  # or workers need the GPU
         from imgpipe.compute.devices import start_cuda_in_background
 
         start_cuda_in_background()

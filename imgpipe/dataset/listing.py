@@ -52,17 +52,19 @@ def _walk(
     except OSError:  # reading it will say why, in that case's row
         yield prefix[:-1] or io.stem(folder), folder
         return
-    series = False
+    slices, images = 0, []
     for name, is_folder in entries:
         path = folder / name
         if is_folder:
             yield from () if skip(path) else _walk(path, f"{prefix}{name}/", skip, (*above, real))
         elif io.is_dicom(path):
-            series = True
+            slices += 1
         elif io.is_image(path):
-            yield prefix + io.stem(path), path
-    if series:
+            images.append((prefix + io.stem(path), path))
+    if slices:
         yield prefix[:-1] or io.stem(folder), folder
+    if slices <= len(images):  # or else they are previews and conversions of the series
+        yield from images
 
 
 def without_repeats(images: Iterable[Named]) -> Iterator[Named]:

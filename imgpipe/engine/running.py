@@ -13,7 +13,7 @@ from typing import Any
 
 from imgpipe.compute import Device
 from imgpipe.compute.devices import check_device_name, choose_device
-from imgpipe.compute.gpus import release_gpu_memory, visible_gpus
+from imgpipe.compute.gpus import visible_gpus
 from imgpipe.compute.threads import process_threads
 from imgpipe.dataset import Case
 from imgpipe.dataset.series import forget_series
@@ -61,7 +61,10 @@ class Runner:
         # A process of its own also keeps a crash in a user's stage from ending the other cases.
         isolate = self.resources.workers or (cases[1:] and self.job.folder.recipe.has_plugins)
         if not isolate and not (cases[1:] and repays_workers(demand.core_seconds)):
-            self._run_here(backlog, demand)
+            try:
+                self._run_here(backlog, demand)
+            finally:
+                forget_series()
         if backlog.waiting:
             demand = replace(demand, cases=len(backlog.waiting))
             workers = LocalWorkers(self._allot(demand))
@@ -78,19 +81,15 @@ class Runner:
             return choose_device(self.resources.device, voxels)
 
         pace = math.inf
-        try:
-            for done in itertools.count(1):
-                start, (case,) = time.perf_counter(), backlog.take(1)
-                backlog.settle(
-                    [case], [self.job.run(case, Seat(device, on_step=partial(self.on_step, case.name)))]
-                )
-                pace, left = min(pace, time.perf_counter() - start), len(backlog.waiting)
-                if not left:
-                    return
-                if done > 1 and left > 1 and repays_workers(pace * left):
-                    return release_gpu_memory()
-        finally:
-            forget_series()
+        for done in itertools.count(1):
+            start, (case,) = time.perf_counter(), backlog.take(1)
+            outcome = self.job.run(case, Seat(device, on_step=partial(self.on_step, case.name)))
+            backlog.settle([case], [outcome])
+            pace, left = min(pace, time.perf_counter() - start), len(backlog.waiting)
+            # Once this process has the GPU, a worker may not be allowed it.
+            movable = done > 1 and left > 1 and outcome and outcome.record.device == "cpu"
+            if not left or (movable and repays_workers(pace * left)):
+                return
 
     def _allot(self, demand: Demand) -> list[Allotment]:
         import psutil

@@ -12,6 +12,7 @@ from imgpipe.dataset import Case
 from imgpipe.dataset.series import time_point_name, time_points_of
 from imgpipe.errors import UsageError
 from imgpipe.results import guards
+from imgpipe.results.documents import load_document
 from imgpipe.results.folder import LEDGER_FILE, OutputFolder, known_stamp
 from imgpipe.results.ledger import Ledger, ledger_lock, sharing
 from imgpipe.results.record import RECORD_FILE, Record
@@ -31,9 +32,8 @@ class Survey:
 
 def holds_results(out: Path, folder: Path) -> bool:
     """Whether a search for scans should pass this folder by."""
-    return (folder / LEDGER_FILE).is_file() or (
-        folder.is_relative_to(out) and (folder / RECORD_FILE).is_file()
-    )
+    marks = (LEDGER_FILE, RECORD_FILE) if folder.is_relative_to(out) else (LEDGER_FILE,)
+    return any("versions" in load_document(folder / name) for name in marks)
 
 
 def as_time_points(folder: OutputFolder, series: Sequence[Case]) -> list[Case]:
