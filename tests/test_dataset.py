@@ -139,6 +139,7 @@ def test_odd_names_and_bad_rows_of_a_manifest(command):
     [
         (["d/a.nii", "d/A.tif"], "d", "would both be the case"),
         (["d/x/a.nii", "d/y/a.nii"], "d/x/a.nii d/y/a.nii", "quote the glob"),
+        (["d/x/a.nii", "d/y/a.nii"], "d/x d/y", "Name the folder above both"),
         (["d/a.nii", "d/a/previous.nii"], "d", "among the files of 'a'"),
         (["d/cases.csv.nii"], "d", "cannot name a case's folder"),
         (["d/notes.txt"], "d", "no image in it"),

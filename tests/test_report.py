@@ -83,7 +83,7 @@ def test_a_thousand_cases():
         seen.next = texts("dialog h3")[0];
     """)
     assert seen["flagged"] == [marked, "vast", "crowded"]
-    assert "objects: count is 25; the median is 4." in seen["reason"]
+    assert "objects: count is 25; the cohort's median is 4." in seen["reason"]
     assert {"objects: count", "objects: median size"} <= set(seen["titles"])
     assert seen["steps"] == ["(read)", "inside", "labels", "objects", "(draw)", "(write)"]
     assert (seen["pictures"], seen["extended"], seen["nodes"] < 2000) == (59, 120, True)

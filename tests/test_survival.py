@@ -60,10 +60,12 @@ def test_a_killed_worker_costs_no_case():
     truth = make_cohort(120)
     with started(f"{SLOW} -o out") as run:
         wait_until(lambda: finished() > 10)
-        for worker in run.children():
+        killed = run.children()
+        for worker in killed:
             worker.kill()
-        assert "A worker died" in ending(run)
+        ending(run)
     assert counts() == truth
+    assert {int(row["pid"]) for row in rows("out/where.csv")} - {worker.pid for worker in killed}
 
 
 def test_only_the_culprits_fail_among_hundreds():
@@ -85,6 +87,8 @@ def test_only_the_culprits_fail_among_hundreds():
     assert list(failures()) == list(causes)
     assert all(cause in failures()[name] for name, cause in causes.items())
     assert counts() == {name: count for name, count in truth.items() if name not in causes}
+    with started("run watch.yaml scans/s0040.tif --plugin watch.py -o out") as run:
+        assert "Its worker died" in ending(run, status=1)
 
 
 def test_ctrl_c_stops_at_once_and_keeps_what_is_done():
@@ -151,13 +155,12 @@ def test_two_runs_share_a_folder_and_one_with_other_settings_is_refused(command)
 
 
 def test_workers_listen_on_loopback_and_their_threads_fit_the_cores():
-    make_cohort(100)
+    make_cohort(200)
     with started(f"{SLOW} -o out".replace("--workers 2", "--workers 999"), IMGPIPE_THREADS="2") as run:
         wait_until(lambda: finished() > 10)
         sockets = [each for process in (run, *run.children()) for each in process.net_connections()]
-        (port,) = {each.raddr.port for each in run.children()[0].net_connections() if each.raddr} & {
-            each.laddr.port for each in run.net_connections() if each.status == psutil.CONN_LISTEN
-        }
+        called = {each.raddr.port for each in sockets if each.raddr}
+        (port,) = called & {each.laddr.port for each in run.net_connections() if not each.raddr}
         with pytest.raises(OSError, match=r"Timed out|reset|closed"):  # without the run's key
             Client(f"tcp://127.0.0.1:{port}", timeout=0.3, set_as_default=False)
         assert "not 999" in ending(run)

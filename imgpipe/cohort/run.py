@@ -145,9 +145,7 @@ def run_pending(
 
     with display.progress(len(survey.pending), len(survey.done)):
         if survey.pending:
-            Runner(Job(folder, draw_overlay), resources, survey.mark, display.step).run(
-                survey.pending, on_done
-            )
+            Runner(Job(folder, draw_overlay), resources, survey, display.step).run(on_done)
 
 
 def write_summary(

@@ -22,11 +22,11 @@ from imgpipe.engine.backlog import Backlog
 from imgpipe.engine.crew import Crew, Member
 from imgpipe.engine.job import Job, Seat
 from imgpipe.errors import ImgpipeError, UsageError, explain, notice
+from imgpipe.results.record import WORKER_DIED
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 5  # without a worker, before saying so
 _PATIENCE_SECONDS = 120  # for a new worker, once all have gone
-_DIED = "Its worker died, also when it ran alone. It may need more memory than there is, or crash a library."
 
 
 @dataclass
@@ -192,5 +192,5 @@ class Dispatcher:
             self._struck.add(case.name)
             self._suspects.append(case)
         else:
-            failing = replace(case, problem=_DIED)
+            failing = replace(case, problem=WORKER_DIED)
             self._backlog.settle([failing], [self._job.run(failing, Seat(lambda voxels: "cpu"))])

@@ -4,24 +4,23 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from imgpipe.compute import Device
 from imgpipe.compute.devices import check_device_name, choose_device
 from imgpipe.compute.gpus import visible_gpus
 from imgpipe.compute.threads import process_threads
-from imgpipe.dataset import Case
 from imgpipe.dataset.series import forget_series
 from imgpipe.engine.backlog import Backlog
 from imgpipe.engine.job import Job, Outcome, Seat
 from imgpipe.engine.local_cluster import LocalWorkers
 from imgpipe.engine.sizing import Allotment, Demand, allot, repays_workers
 from imgpipe.errors import UsageError, notice, plural
+from imgpipe.results.survey import Survey
 
 _CONNECTION_SECONDS = 10
 
@@ -49,18 +48,18 @@ class Resources:
 class Runner:
     job: Job
     resources: Resources
-    mark: Path  # a file that every worker must be able to see
+    survey: Survey
     on_step: Callable[[str, str], None]
 
-    def run(self, cases: Sequence[Case], on_done: Callable[[Outcome], None]) -> None:
-        backlog = Backlog(cases, on_done)
+    def run(self, on_done: Callable[[Outcome], None]) -> None:
+        cases = self.survey.pending
+        backlog, several = Backlog(cases, on_done), len(cases) > 1
         if self.resources.cluster is not None:
             with _connected(self.resources.cluster) as client:
-                return self._dispatch(client, backlog, Demand.of(cases))
-        demand = Demand.of(cases) if cases[1:] else Demand(1, 0)
-        # A process of its own also keeps a crash in a user's stage from ending the other cases.
-        isolate = self.resources.workers or (cases[1:] and self.job.folder.recipe.has_plugins)
-        if not isolate and not (cases[1:] and repays_workers(demand.core_seconds)):
+                self._dispatch(client, backlog, Demand.of(cases))
+            return
+        demand = Demand.of(cases) if several else Demand(1, 0)
+        if not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)
             finally:
@@ -70,7 +69,12 @@ class Runner:
             workers = LocalWorkers(self._allot(demand))
             with workers.serving() as client:
                 self._dispatch(client, backlog, demand, workers)
-        return None
+
+    def _needs_workers(self) -> bool:
+        """They also keep a crash, as in a user's stage, from ending the cohort's run."""
+        is_cohort = len(self.survey.pending) + len(self.survey.done) > 1
+        at_risk = self.survey.lethal or (is_cohort and self.job.folder.recipe.has_plugins)
+        return at_risk or self.resources.workers is not None
 
     def _run_here(self, backlog: Backlog, demand: Demand) -> None:
         """Until the cases prove slow enough to repay starting workers. The first one also loads libraries."""
@@ -113,7 +117,7 @@ class Runner:
         from imgpipe.engine.dispatch import Dispatcher
 
         crew = Crew(demand, self.resources.device, allotted=own is not None)
-        Dispatcher(client, self.job, backlog, crew, self.mark).run(own.tend if own else lambda: None)
+        Dispatcher(client, self.job, backlog, crew, self.survey.mark).run(own.tend if own else lambda: None)
 
 
 @contextmanager

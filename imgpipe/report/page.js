@@ -35,7 +35,7 @@ function reasons(entry, most) {
   const furthest = [...entry.outliers].sort((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, most);
   const lines = furthest.map(([index]) => {
     const { title, median } = figures[index];
-    return `${title} is ${number(entry.values[index])}; the median is ${number(median)}.`;
+    return `${title} is ${number(entry.values[index])}; the cohort's median is ${number(median)}.`;
   });
   return [entry.message, ...lines].filter(Boolean).map((line) => make("p", {}, line));
 }
@@ -138,11 +138,11 @@ function histogram({ title, index, values, median, low, high }) {
   };
   return make("div", {},
     make("button", { class: "title", type: "button", onclick: sort }, title),
-    make("span", { class: "muted" }, ` median ${number(median)}`),
     make("svg", { viewBox: `0 0 ${width} ${height + 28}`, role: "img", "aria-label": title },
       bars, make("line", { x1: 0, x2: width, y1: height, y2: height }),
       make("line", { x1: x(median), x2: x(median), y1: 0, y2: height }),
-      dots, label(0, "start", number(low)), label(width, "end", number(high))));
+      dots, label(0, "start", number(low)), label(width / 2, "middle", `median ${number(median)}`),
+      label(width, "end", number(high))));
 }
 
 function showCohort() {

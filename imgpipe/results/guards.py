@@ -18,7 +18,7 @@ def check_names(folder: OutputFolder, cases: Sequence[Case]) -> None:
         other = owners.setdefault(folder_name(case.name).casefold(), case)
         if other is not case:
             advice = "Rename one, or run them into different folders."
-            if not case.origin and case.scan.parent != other.scan.parent:
+            if case.scan.parent != other.scan.parent and (not case.origin or case.origin != other.origin):
                 advice = (
                     "Name the folder above both, or quote the glob, and their folders will tell them apart."
                 )

@@ -10,6 +10,7 @@ from imgpipe.results.stamps import Stamps, stamps_from
 from imgpipe.values import Table
 
 RECORD_FILE = "run.json"
+WORKER_DIED = "Its worker died, also when it ran alone. It may need more memory, or crash a library."
 _ROWS_KEPT = 20
 
 

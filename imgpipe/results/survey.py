@@ -15,7 +15,7 @@ from imgpipe.results import guards
 from imgpipe.results.documents import load_document
 from imgpipe.results.folder import LEDGER_FILE, OutputFolder, known_stamp
 from imgpipe.results.ledger import Ledger, ledger_lock, sharing
-from imgpipe.results.record import RECORD_FILE, Record
+from imgpipe.results.record import RECORD_FILE, WORKER_DIED, Record
 from imgpipe.results.setting_aside import set_aside
 from imgpipe.results.stamps import same, stamp_image
 from imgpipe.results.summary import Row
@@ -27,7 +27,8 @@ class Survey:
     done: dict[str, Row] = field(default_factory=dict)
     moved: list[Record] = field(default_factory=list)  # done, with new paths or times to record
     redone: bool = False  # whether a pending case has earlier results
-    mark: Path = Path()  # exists while this run lasts
+    lethal: bool = False  # whether one has killed a worker before
+    mark: Path = Path()  # exists while this run lasts, and every worker must be able to see it
 
 
 def holds_results(out: Path, folder: Path) -> bool:
@@ -93,6 +94,7 @@ def _survey(folder: OutputFolder, cases: Sequence[Case]) -> Survey:
             if not case.origin or origins.get(case.name) != case.origin:
                 guards.check_same_scan(folder, case, earlier)
         survey.pending.append(case)
+        survey.lethal |= earlier is not None and earlier.message == WORKER_DIED
         if os.path.lexists(home := folder.case_folder(case.name)):
             homes.append(home)
         present += filter(os.path.lexists, guards.targets_of(folder, case, earlier))
