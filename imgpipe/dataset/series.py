@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,11 +23,9 @@ def time_point_name(series: str, number: int) -> str:
 def time_points_of(series: Case, count: int | None) -> Iterator[Case]:
     """Without a count, the file is read for it. If it cannot be, its one case will say why."""
     if count is None:
-        try:
-            with collect_warnings():
-                count = len(_volumes_by_time(io.read(series.scan)))
-        except DataError:
-            count = 1
+        count = 1
+        with suppress(Exception), collect_warnings():
+            count = len(_volumes_by_time(io.read(series.scan)))
     for number in range(count):
         yield replace(series, name=time_point_name(series.name, number), time_point=TimePoint(number, count))
 

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,7 @@ class Dispatcher:
         self._known: set[str] = set()
         self._refused: dict[str, str] = {}  # why, by address
         self._running: dict[str, _Task] = {}
-        self._finished: SimpleQueue[str] = SimpleQueue()
+        self._finished: SimpleQueue[tuple[str, Any]] = SimpleQueue()  # a key, and a result or an error
         self._suspects: deque[Case] = deque()  # were on a worker that died
         self._struck: set[str] = set()
         self._last_staffed, self._ever_staffed, self._said_waiting = time.monotonic(), False, False
@@ -63,10 +64,8 @@ class Dispatcher:
                     self._call_roll()
                     polled = time.monotonic()
                 self._hand_out()
-                try:
-                    self._collect(self._finished.get(timeout=_POLL_SECONDS))
-                except Empty:
-                    continue
+                with suppress(Empty):
+                    self._collect(*self._finished.get(timeout=_POLL_SECONDS))
         finally:
             for task in self._running.values():
                 task.future.release()
@@ -124,23 +123,25 @@ class Dispatcher:
         key = f"imgpipe-{'cases' if cases else 'join'}-{os.urandom(8).hex()}"
         future = self._client.submit(work, key=key, workers=[address])
         task = self._running[key] = _Task(future, address, cases)
-        future.add_done_callback(lambda _: self._finished.put(key))
+        future.add_done_callback(partial(self._fetch, key))
         return task
 
-    def _collect(self, key: str) -> None:
-        if (task := self._running.get(key)) is None:
-            return
+    def _fetch(self, key: str, future: Future) -> None:
+        """In Dask's thread for callbacks. If the worker has just died, this waits until `_lose` lets go."""
         try:
-            result = task.future.result(timeout=1)
-        except (KilledWorker, CancelledError):
+            self._finished.put((key, future.result()))
+        except BaseException as error:
+            self._finished.put((key, error))
+
+    def _collect(self, key: str, result: Any) -> None:
+        if key in self._running and isinstance(result, KilledWorker | CancelledError):
             self._call_roll()  # the scheduler may be what has gone
-            if key in self._running:
-                self._lose(task.address)
-        except (Exception, SystemExit) as error:
-            if task.future.status == "error":
-                self._refuse(self._running.pop(key), error)
-            else:  # the result cannot be fetched: the roll will tell if its worker has died
-                self._finished.put(key)
+        if key not in self._running:
+            return
+        if isinstance(result, KilledWorker | CancelledError):
+            self._lose(self._running[key].address)
+        elif isinstance(result, BaseException):
+            self._refuse(self._running.pop(key), result)
         else:
             self._accept(self._running.pop(key), result)
 

@@ -31,7 +31,6 @@ _PATIENCE = 0.05  # seconds, for a case that another run holds
 class Outcome:
     record: Record
     saved: bool = False
-    reused: bool = False  # another run, or an earlier attempt, had done it
     notices: list[str] = field(default_factory=list)
 
 
@@ -59,17 +58,13 @@ class Job:
                 return None
             with held:
                 earlier = self.folder.load(case.name)
-                if (
-                    earlier
-                    and earlier.succeeded
-                    and not case.problem
-                    and self.folder.restamped(earlier, case)
-                ):
-                    return Outcome(earlier, saved=True, reused=True)
+                is_done = earlier and earlier.succeeded and not case.problem
+                if earlier and is_done and self.folder.restamped(earlier, case):  # by another run
+                    return Outcome(earlier, saved=True)
                 self._run_locked(case, seat, earlier, outcome)
         return outcome
 
-    def load(self, case: Case, version: object) -> dict[str, Image]:
+    def _load(self, case: Case, version: object) -> dict[str, Image]:
         if case.problem:
             raise DataError(case.problem)
         given: dict[str, Any] = dict(case.inputs)
@@ -83,7 +78,7 @@ class Job:
         # Before reading, so that a file that changes meanwhile looks changed.
         for name, path in case.inputs.items():
             record.input_stamps[name] = stamp_image(path, known_stamp(earlier, name, path))
-        contents = self._compute(case, seat, record, start)
+        contents = self._compute(case, seat, record)
         seat.on_step("writing")
         writer = CaseWriter(self.folder, case, earlier, outcome.notices)
         with _timing(record, "(write)"):
@@ -92,14 +87,14 @@ class Job:
         record.save(self.folder.case_folder(case.name))
         outcome.saved = True
 
-    def _compute(self, case: Case, seat: Seat, record: Record, start: float) -> dict[str, Content]:
+    def _compute(self, case: Case, seat: Seat, record: Record) -> dict[str, Content]:
         trace = Trace()
         inputs: dict[str, Image] = {}
         contents: dict[str, Content] = {}
         with _failing(record):
             seat.on_step("reading")
-            with _timing(record, "(read)", start), collect_warnings() as trace.warnings:
-                inputs = self.load(case, next(iter(record.input_stamps.values())))
+            with _timing(record, "(read)"), collect_warnings() as trace.warnings:
+                inputs = self._load(case, next(iter(record.input_stamps.values())))
             trace.device = seat.device(workload(inputs))
             with seat.turn:
                 outputs = evaluate_to_host(self.folder.recipe.plan(inputs), inputs, trace, seat.on_step)
@@ -133,7 +128,7 @@ def _failing(record: Record) -> Iterator[None]:
 
 
 @contextmanager
-def _timing(record: Record, name: str, start: float | None = None) -> Iterator[None]:
-    start = start or time.perf_counter()
+def _timing(record: Record, name: str) -> Iterator[None]:
+    start = time.perf_counter()
     yield
     record.timings[name] = round(time.perf_counter() - start, 4)

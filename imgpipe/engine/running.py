@@ -58,7 +58,7 @@ class Runner:
             with _connected(self.resources.cluster) as client:
                 self._dispatch(client, backlog, Demand.of(cases))
             return
-        demand = Demand.of(cases) if several else Demand(1, 0)
+        demand = Demand.of(cases) if several or self.resources.workers else Demand(1, 0)
         if not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)

@@ -11,9 +11,9 @@ from imgpipe.compute.devices import VOXELS_TO_REPAY_START
 from imgpipe.compute.gpus import Gpu
 from imgpipe.compute.threads import process_threads
 from imgpipe.dataset import Case
-from imgpipe.errors import DataError, collect_warnings
+from imgpipe.errors import collect_warnings
 
-_BYTES_A_VOXEL = 48  # above the built-in pipelines' peaks
+_BYTES_A_VOXEL = 48  # `nuclei` peaks at 37
 _WORKER_BYTES = 250 << 20
 _USABLE_MEMORY = 0.8
 # Of a core, for a typical pipeline with its files.
@@ -36,7 +36,7 @@ class Demand:
         """Reads the scan that is largest on disk."""
         scans = {next(iter(case.inputs.values())): case for case in cases}
         for case in sorted(scans.values(), key=_stored_bytes, reverse=True)[:_SAMPLES_TRIED]:
-            with suppress(DataError, MemoryError), collect_warnings():
+            with suppress(Exception), collect_warnings():  # its own case will say what is wrong
                 data = io.read(case.scan).data
                 if case.time_point:
                     return cls(len(cases), data.size // case.time_point.of, data.nbytes)
