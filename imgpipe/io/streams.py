@@ -55,34 +55,37 @@ def write_parts(path: Path, *parts: bytes | np.ndarray) -> None:
 
 def stream_parts(stream: BinaryIO, gzipped: bool, *parts: bytes | np.ndarray) -> None:
     """Write bytes and arrays, these with their first axis fastest."""
-    flat = (
+    flat = [
         np.frombuffer(part, np.uint8) if isinstance(part, bytes) else part.ravel("F").view(np.uint8)
         for part in parts
-    )
-    blocks = [part[start : start + _BLOCK].data for part in flat for start in range(0, part.size, _BLOCK)]
+    ]
     if gzipped:
-        _write_gzip(stream, blocks)
+        _write_gzip(stream, flat)
     else:
-        stream.writelines(blocks)
+        stream.writelines(part.data for part in flat)
 
 
 def _is_compressed(path: Path) -> bool:
     return path.suffix.lower() in (".gz", ".mgz")
 
 
-def _write_gzip(stream: BinaryIO, blocks: list[memoryview]) -> None:
+def _write_gzip(stream: BinaryIO, parts: list[np.ndarray]) -> None:
     """Deflate in parallel into one gzip member: some viewers stop reading after the first."""
 
     def deflate(block: memoryview) -> bytes:
         compressor = isal_zlib.compressobj(1, wbits=-15)
         return compressor.compress(block) + compressor.flush(isal_zlib.Z_SYNC_FLUSH)
 
+    size = sum(part.size for part in parts)
+    # Few blocks, since each takes the GIL from a thread that may be feeding a GPU.
+    step = min(max(size // 12, _BLOCK), 8 * _BLOCK)
+    blocks = [part[start : start + step].data for part in parts for start in range(0, part.size, step)]
     stream.write(_GZIP_HEADER)
     checksum = 0
     with ThreadPoolExecutor(threads := thread_count()) as pool:
-        in_order = pool.map if threads > 1 and sum(map(len, blocks)) > _BLOCK else map
-        for block, deflated in zip(blocks, in_order(deflate, blocks), strict=True):
-            checksum = isal_zlib.crc32(block, checksum)
-            stream.write(deflated)
+        deflated = (pool.map if threads > 1 and size > _BLOCK else map)(deflate, blocks)
+        for part in parts:
+            checksum = isal_zlib.crc32(part.data, checksum)
+        stream.writelines(deflated)
     stream.write(isal_zlib.compressobj(wbits=-15).flush())
-    stream.write(struct.pack("<II", checksum, sum(map(len, blocks)) % 2**32))
+    stream.write(struct.pack("<II", checksum, size % 2**32))

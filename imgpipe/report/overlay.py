@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 from PIL import Image as Picture
@@ -12,7 +13,7 @@ from imgpipe.values import Image
 
 _LONGEST_SIDE = {1: 640, 3: 400}  # pixels, by the number of planes
 _MOST_ZOOM = 3  # pixels for a voxel: a viewer can enlarge a small image as well
-_GAP = 6
+_GAP, _LETTER = 6, 16
 _MARGIN = 0.12  # around the regions, as a share of their length
 _LEAST_VIEW = 0.6  # of the image, so that a small region is seen in its place
 _OUTLINE = "#ff4d4d"
@@ -122,14 +123,13 @@ def _panels(
     palette: np.ndarray,
 ) -> list[Picture.Image]:
     levels = np.interp(np.nan_to_num(plane["scan"].astype(float)), window, (0, 255)).astype(np.uint8)
-    grey = np.asarray(Picture.fromarray(levels).resize(size, Picture.Resampling.BICUBIC).convert("RGB"))
-    outlined = grey.copy()
+    grey = Picture.fromarray(levels).resize(size, Picture.Resampling.BICUBIC)
+    panels = [grey.convert("RGB")]
     if "mask" in plane:
         smooth = Picture.fromarray(plane["mask"] * np.uint8(255)).resize(size, Picture.Resampling.BILINEAR)
         inside = np.pad(np.asarray(smooth) > 127, 1, "edge")
         interior = inside[:-2, 1:-1] & inside[2:, 1:-1] & inside[1:-1, :-2] & inside[1:-1, 2:]
-        outlined[inside[1:-1, 1:-1] & ~interior] = ImageColor.getrgb(_OUTLINE)
-    panels = [Picture.fromarray(outlined)]
+        panels[0].paste(_OUTLINE, mask=Picture.fromarray((inside[1:-1, 1:-1] & ~interior) * np.uint8(255)))
     if "labels" in plane:
         labels = plane["labels"].astype(np.int64)
         indices = np.where(labels, (labels - 1) % len(palette) + 1, 0).astype(np.uint8)
@@ -137,11 +137,18 @@ def _panels(
         colours = np.insert(palette, 3, round(255 * _TINT), axis=1)
         tint.putpalette([0] * 4 + colours.ravel().tolist(), "RGBA")
         tint = tint.convert("RGBA")
-        panels.append(Picture.fromarray(grey))
+        panels.append(grey.convert("RGB"))
         panels[-1].paste(tint, mask=tint)
-    for letter, x, anchor in zip(sides, (6, size[0] - 6), ("lm", "rm"), strict=False):
-        ImageDraw.Draw(panels[0]).text((x, size[1] / 2), letter, "#ffffff", anchor=anchor, font_size=14)
+    for letter, x in zip(sides, (2, size[0] - _LETTER - 2), strict=False):
+        panels[0].paste("#ffffff", (x, (size[1] - _LETTER) // 2), _stencil(letter))
     return panels
+
+
+@cache
+def _stencil(letter: str) -> Picture.Image:
+    stencil = Picture.new("L", (_LETTER, _LETTER))
+    ImageDraw.Draw(stencil).text((_LETTER // 2, _LETTER // 2), letter, 255, anchor="mm", font_size=14)
+    return stencil
 
 
 def _tile(columns: list[list[Picture.Image]]) -> Picture.Image:

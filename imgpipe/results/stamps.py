@@ -12,7 +12,7 @@ from isal.isal_zlib import crc32
 
 from imgpipe import io
 
-_BLOCK = 1 << 20
+_BLOCK = 4 << 20
 
 
 class Stamp(NamedTuple):

@@ -41,11 +41,12 @@ def level(head: Array, region: Array, degree: int) -> Array:
     logs = np.log2(np.maximum(thin(head)[box], 1e-3), dtype=np.float64)
     fit = PolynomialFit([STRIDE * np.arange(part.start, part.stop) for part in box], degree)
     weights = inside.astype(np.float64)
+    above, below = weights * _QUANTILE, weights * (1 - _QUANTILE)
     for _ in range(_ROUNDS):  # quantile regression, by reweighted least squares
         terms = fit.solve(weights, weights * logs)
         surface = fit.on_grid(terms)
         residuals = logs - surface
-        weights = inside * np.where(residuals > 0, _QUANTILE, 1 - _QUANTILE)
+        weights = np.where(residuals > 0, above, below)
         weights /= np.maximum(np.abs(residuals), _LEAST_RESIDUAL)
     field = fit.field(terms, surface[inside].min() - _MARGIN, surface[inside].max() + _MARGIN)
     return field.divided(head)
