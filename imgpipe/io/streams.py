@@ -83,9 +83,9 @@ def _write_gzip(stream: BinaryIO, parts: list[np.ndarray]) -> None:
     stream.write(_GZIP_HEADER)
     checksum = 0
     with ThreadPoolExecutor(threads := thread_count()) as pool:
-        deflated = (pool.map if threads > 1 and size > _BLOCK else map)(deflate, blocks)
-        for part in parts:
-            checksum = isal_zlib.crc32(part.data, checksum)
-        stream.writelines(deflated)
+        in_order = pool.map if threads > 1 and size > _BLOCK else map
+        for block, deflated in zip(blocks, in_order(deflate, blocks), strict=True):
+            checksum = isal_zlib.crc32(block, checksum)
+            stream.write(deflated)
     stream.write(isal_zlib.compressobj(wbits=-15).flush())
     stream.write(struct.pack("<II", checksum, size % 2**32))
