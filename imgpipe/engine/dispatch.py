@@ -123,13 +123,14 @@ class Dispatcher:
         key = f"imgpipe-{'cases' if cases else 'join'}-{os.urandom(8).hex()}"
         future = self._client.submit(work, key=key, workers=[address])
         task = self._running[key] = _Task(future, address, cases)
-        future.add_done_callback(partial(self._fetch, key))
+        assert self._client.loop
+        self._client.loop.add_callback(self._fetch, key, future)
         return task
 
-    def _fetch(self, key: str, future: Future) -> None:
-        """In Dask's thread for callbacks. If the worker has just died, this waits until `_lose` lets go."""
+    async def _fetch(self, key: str, future: Future) -> None:
+        """On the client's own loop: a thread that waited there could outlive it, and block the exit."""
         try:
-            self._finished.put((key, future.result()))
+            self._finished.put((key, await future))
         except BaseException as error:
             self._finished.put((key, error))
 
