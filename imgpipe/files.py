@@ -1,5 +1,6 @@
-"""Paths, atomic writes, and the files that ship with the package."""
+"""Paths, digests, atomic writes, and the files that ship with the package."""
 
+import hashlib
 import os
 import zlib
 from collections.abc import Collection, Iterator
@@ -40,6 +41,11 @@ def _partial_prefix(path: Path) -> str:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as stream:
         stream.write(text.encode(errors="backslashreplace"))
+
+
+def digest_of(*parts: bytes) -> str:
+    """Short enough for a name."""
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
 def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:

@@ -43,7 +43,7 @@ def test_a_run_writes_images_tables_a_record_and_a_report(command, device):
     assert record["pipeline"]["steps"]["classes"]["m"] == 1.9
     page = Path("out/report.html").read_text()
     assert page.count("data:image/jpeg") == 2
-    assert "CSF is only what lies inside the brain mask" in page
+    assert page.count("CSF is only what lies inside the brain mask") == 1
     assert shown.index("ok      a") < shown.index("ok      b")
     assert f"WM {float(volumes[2]['ml']):.1f} mL" in shown
 

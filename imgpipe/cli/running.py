@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from imgpipe import bids, io
+from imgpipe import io
 from imgpipe.cli.options import load_with_settings, pairs
 from imgpipe.cohort.display import Display
 from imgpipe.cohort.run import lay_out, run_cohort
@@ -47,5 +47,7 @@ def run_files(
 def run_bids(
     dataset: Path, out: Path, level: str, labels: Sequence[str], settings: Sequence[str], resources: Resources
 ) -> int:
+    from imgpipe import bids
+
     call = load_with_settings("brain-tissue", settings), absolute(dataset), absolute(out), labels
     return int(not (bids.run_group(*call) if level == "group" else bids.run_participants(*call, resources)))

@@ -34,11 +34,15 @@ class Display:
         columns = SpinnerColumn(), BarColumn(20), TextColumn("{task.description}", markup=False)
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._live)
         self._task = self._bar.add_task("", total=None)
-        self._total = self._done = self._messages = 0
-        self._start = self._logged = time.monotonic()
+        self._total = self._messages = 0
+        self._logged = time.monotonic()
         self._history: deque[tuple[float, int]] = deque()
         self._said: set[str] = set()
         self.statuses: Counter[str] = Counter()  # of the cases run
+
+    @property
+    def _done(self) -> int:
+        return self.statuses.total()
 
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(_printable(text), style=style)
@@ -65,12 +69,12 @@ class Display:
     def progress(self, pending: int, skipped: int) -> Iterator[None]:
         if skipped:
             self.say(f"Skipping {plural(skipped, 'case')} already done.")
-        self._total, self._start = pending, time.monotonic()
+        self._total, start = pending, time.monotonic()
         self._bar.update(self._task, total=pending, description=self._state())
         with self._bar:
             yield
         if pending > _MOST_CASES_LISTED:
-            seconds = time.monotonic() - self._start
+            seconds = time.monotonic() - start
             self.say(f"Ran {plural(pending, 'case')} in {_duration(seconds)}, {_rate(pending / seconds)}.")
 
     def step(self, case: str, step: str) -> None:
@@ -79,7 +83,6 @@ class Display:
 
     def case_done(self, outcome: Outcome) -> None:
         record, now = outcome.record, time.monotonic()
-        self._done += 1
         self.statuses[record.status] += 1
         if not self._history or now - self._history[-1][0] > 0.2:
             self._history.append((now, self._done))
@@ -159,7 +162,7 @@ def _gist(name: str, table: Table, rows: int) -> str:
         if isinstance(value, str) and column != "unit":
             return value
         unit = table.units.get(column, "")
-        label = "" if unit.casefold() == column.casefold() else column.replace("_", " ")
+        label = "" if table.is_named_by_unit(column) else column.replace("_", " ")
         return f"{label} {format_cell(value)} {unit}".strip() + ","
 
     return ", ".join(" ".join(map(phrase, table.columns, row)).rstrip(",") for row in table.rows())

@@ -126,6 +126,7 @@ def run_cohort(folder: OutputFolder, cases: Sequence[Case], resources: Resources
                     tidy(folder, name)
                 display.stopped(summary)
             raise
+        # Skipped cases are checked again if the run took time, since their files may have changed meanwhile.
         summary = write_summary(folder, cases, {} if survey.pending else survey.done, unsaved)
     own = {case.name for case in cases}
     failed = {row.case: row.message for row in summary.rows if row.status == "failed" and row.case in own}

@@ -13,7 +13,7 @@ from imgpipe.errors import DataError, collect_warnings, warn
 from imgpipe.values import Image
 
 _reading = threading.Lock()
-_latest: dict[object, tuple[Image, list[str]]] = {}
+_latest: dict[object, tuple[Image, list[list[int]], list[str]]] = {}
 
 
 def time_point_name(series: str, number: int) -> str:
@@ -36,11 +36,11 @@ def read_time_point(path: Path, number: int, version: object) -> Image:
         if (path, version) not in _latest:
             _latest.clear()
             with collect_warnings() as warnings:
-                _latest[path, version] = io.read(path), warnings
-        series, warnings = _latest[path, version]
+                series = io.read(path)
+            _latest[path, version] = series, _volumes_by_time(series), warnings
+        series, groups, warnings = _latest[path, version]
     for warning in warnings:
         warn(warning)
-    groups = _volumes_by_time(series)
     if number >= len(groups):
         raise DataError(f"{path}: It changed during the run, and now has no time point {number}.")
     if not series.leading_axis:

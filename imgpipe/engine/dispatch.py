@@ -56,9 +56,7 @@ class Dispatcher:
         """`tend` is called now and then, to keep the workers running."""
         polled = 0.0
         try:
-            while (
-                self._backlog.waiting or self._suspects or any(task.cases for task in self._running.values())
-            ):
+            while self._backlog.waiting or self._suspects or self._has_cases_out():
                 if time.monotonic() - polled > _POLL_SECONDS:
                     tend()
                     self._call_roll()
@@ -74,6 +72,9 @@ class Dispatcher:
                 self._client.submit(partial(tasks.leave, member.gpu), workers=[address], pure=False)
             )
 
+    def _has_cases_out(self) -> bool:
+        return any(task.cases for task in self._running.values())
+
     def _call_roll(self) -> None:
         try:
             present = set(self._client.nthreads()) if self._client.status == "running" else None
@@ -88,10 +89,9 @@ class Dispatcher:
         for address in present - self._known:
             self._known.add(address)
             self._submit(self._join, address, ())
-        if len(self._known) > len(self._refused):
-            self._last_staffed = time.monotonic() if self._crew.members else self._last_staffed
-            self._ever_staffed |= bool(self._crew.members)
-        else:
+        if self._crew.members:
+            self._last_staffed, self._ever_staffed = time.monotonic(), True
+        elif len(self._known) <= len(self._refused):  # and none is still joining
             self._go_without_workers()
 
     def _go_without_workers(self) -> None:
@@ -111,7 +111,7 @@ class Dispatcher:
         for member, count in list(self._crew.offers(len(self._backlog.waiting))):
             self._assign(member, self._backlog.take(count))
         # Last and one at a time, so that a second death can have only one cause and costs no other case.
-        if self._suspects and self._crew.members and not any(task.cases for task in self._running.values()):
+        if self._suspects and self._crew.members and not self._has_cases_out():
             self._assign(next(iter(self._crew.members.values())), [self._suspects.popleft()]).alone = True
 
     def _assign(self, member: Member, cases: Sequence[Case]) -> _Task:

@@ -91,8 +91,9 @@ def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
 
 def _table(name: str, table: Table, rows: int) -> dict[str, Any]:
     def heading(column: str) -> str:
-        unit = table.units.get(column, column)
-        return unit if unit.casefold() == column.casefold() else f"{column} ({unit})"
+        if column not in table.units:
+            return column
+        return table.units[column] if table.is_named_by_unit(column) else f"{column} ({table.units[column]})"
 
     cells = [list(map(format_cell, row)) for row in table.rows()]
     return {"name": name, "headings": list(map(heading, table.columns)), "cells": cells, "rows": rows}

@@ -23,8 +23,7 @@ def figures_of(name: str, table: Table) -> Figures:
     figures: dict[str, float | None] = {f"{name}: count": len(table)} if numbered else {}
     for column, cells in columns if named or numbered else table.columns.items():
         unit = f" ({table.units[column]})" if column in table.units else ""
-        # A unit that repeats the column's name, as for `ml`, stands for it.
-        title = unit if unit.casefold() == f" ({column})".casefold() else f" {column.replace('_', ' ')}{unit}"
+        title = unit if table.is_named_by_unit(column) else f" {column.replace('_', ' ')}{unit}"
         if named:
             figures |= {
                 f"{name}: {key}{title}": _median([cell]) for key, cell in zip(keys, cells, strict=True)

@@ -14,7 +14,7 @@ from imgpipe.errors import UsageError, notice
 from imgpipe.files import remove_partial_files
 from imgpipe.results.documents import load_document, save_document
 from imgpipe.results.folder import LEDGER_FILE, OutputFolder
-from imgpipe.results.setting_aside import not_as_written, set_aside
+from imgpipe.results.setting_aside import clear_way
 from imgpipe.results.stamps import Stamps, same, stamp_file, stamps_from
 
 
@@ -23,9 +23,7 @@ class Ledger:
     """Change it only while holding `ledger_lock`."""
 
     folder: OutputFolder
-    cases: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # by the folder, glob or manifest that listed them
+    cases: dict[str, list[str]] = field(default_factory=dict)  # by their folder, glob or manifest
     files: Stamps = field(default_factory=dict)
     summary: str = ""  # a digest of what those files show
 
@@ -62,14 +60,11 @@ class Ledger:
         )
 
     def withdraw_files(self) -> None:
-        """Take the tables and the report away, since they are about to be stale, and claim their names."""
+        """Take the tables and the report away, since they are about to be stale."""
         planned = self.folder.shared_files
-        foreign = not_as_written(self._place, self.files, planned)
-        outdated = [name for name in self.files if name not in planned and self._place(name).exists()]
-        if names := dict.fromkeys([*foreign, *outdated]):
-            kept = set_aside(list(map(self._place, names)), self.folder.records)
-            for name in foreign:
-                notice(f"{self._place(name)} was not as imgpipe wrote it. It is now in {kept}.")
+        stale = [name for name in self.files if name not in planned and self._place(name).exists()]
+        for text in clear_way(self._place, self.files, planned, stale, self.folder.records):
+            notice(text)
         for name in planned:
             self._place(name).unlink(missing_ok=True)
         self.files, self.summary = {}, ""

@@ -1,6 +1,5 @@
 """All that decides a case's results, apart from its files."""
 
-import hashlib
 import json
 import platform
 from collections.abc import Collection
@@ -10,6 +9,7 @@ import numpy as np
 
 from imgpipe import __version__
 from imgpipe.dataset import Case
+from imgpipe.files import digest_of
 from imgpipe.pipeline import Pipeline, Plan
 from imgpipe.results.record import Record
 from imgpipe.stages.sources import Source, StageCode, package_digest
@@ -27,7 +27,7 @@ class Recipe:
             self.sources |= found.sources
         self._plans: dict[tuple[str, ...], tuple[Plan, dict[str, Any]]] = {}
         both_ways = [self._planned(given)[1] for given in (pipeline.required, pipeline.inputs)]
-        self.digest = hashlib.sha256(json.dumps([both_ways, self.code]).encode()).hexdigest()[:16]
+        self.digest = digest_of(json.dumps([both_ways, self.code]).encode())
 
     @property
     def has_plugins(self) -> bool:

@@ -16,7 +16,7 @@ from imgpipe.files import atomic_write, remove_partial_files, write_text
 from imgpipe.results.folder import PICTURE_FILE, OutputFolder
 from imgpipe.results.guards import is_other_scan
 from imgpipe.results.record import RECORD_FILE, Record
-from imgpipe.results.setting_aside import not_as_written, set_aside
+from imgpipe.results.setting_aside import clear_way, set_aside
 from imgpipe.results.stamps import stamp_file
 from imgpipe.results.tables import write_table
 from imgpipe.values import Image, Table, Value
@@ -57,17 +57,13 @@ class CaseWriter:
             parent.mkdir(parents=True, exist_ok=True)
         earlier = self._earlier
         written = earlier.files if earlier else {}
-        foreign = not_as_written(self._place, written, planned if earlier else [*planned, RECORD_FILE])
         stale = [name for name in written if name not in planned and os.path.lexists(self._place(name))]
         if earlier and earlier.succeeded and is_other_scan(earlier, self._case):
             stale = [name for name in written if os.path.lexists(self._place(name))]
         if earlier and earlier.succeeded and stale:  # its record says what made them
             stale += [name for name in (PICTURE_FILE, RECORD_FILE) if self._place(name).exists()]
-        if names := dict.fromkeys([*foreign, *stale]):
-            kept = set_aside(list(map(self._place, names)), self._home)
-            self._notices += [
-                f"{self._place(name)} was not as imgpipe wrote it. It is now in {kept}." for name in foreign
-            ]
+        in_the_way = planned if earlier else [*planned, RECORD_FILE]
+        self._notices += clear_way(self._place, written, in_the_way, stale, self._home)
 
 
 def tidy(folder: OutputFolder, case: str) -> None:

@@ -9,7 +9,22 @@ from imgpipe.results.folder import PREVIOUS
 from imgpipe.results.stamps import Stamps, same, stamp_file
 
 
-def not_as_written(place: Callable[[str], Path], written: Stamps, planned: Collection[str]) -> list[str]:
+def clear_way(
+    place: Callable[[str], Path],
+    written: Stamps,
+    planned: Collection[str],
+    stale: Collection[str],
+    folder: Path,
+) -> list[str]:
+    """Set aside the `stale` files, and those in the way that are not as written, each with a notice."""
+    foreign = _not_as_written(place, written, planned)
+    if not (foreign or stale):
+        return []
+    kept = set_aside([place(name) for name in dict.fromkeys([*foreign, *stale])], folder)
+    return [f"{place(name)} was not as imgpipe wrote it. It is now in {kept}." for name in foreign]
+
+
+def _not_as_written(place: Callable[[str], Path], written: Stamps, planned: Collection[str]) -> list[str]:
     """The files in the way that someone else made or changed. One without a stamp was being written."""
 
     def is_foreign(name: str) -> bool:

@@ -1,11 +1,11 @@
 """After a run: the cohort's tables, from every case whose results are current."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from imgpipe.dataset import Case
+from imgpipe.files import digest_of
 from imgpipe.results.folder import CASES_FILE, OutputFolder, table_file
 from imgpipe.results.ledger import Ledger, ledger_lock
 from imgpipe.results.record import Record
@@ -64,7 +64,7 @@ def summarise(
         shown = {row.case for row in rows}
         summary = Summary(folder, rows, [name for name in names if name not in shown], unsaved)
         facts = folder.recipe.digest, folder.recipe.pipeline.description, rows, summary.left_out
-        digest = hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+        digest = digest_of(ascii(facts).encode())
         if digest != ledger.summary or not ledger.is_whole():
             with ledger.writing_files(digest):
                 _write_tables(summary)

@@ -1,6 +1,5 @@
 """Load users' stages. Importing a module declares those that it holds."""
 
-import hashlib
 import os
 import sys
 import traceback
@@ -11,6 +10,7 @@ from importlib.util import module_from_spec
 from pathlib import Path
 
 from imgpipe.errors import ImgpipeError, UsageError
+from imgpipe.files import digest_of
 from imgpipe.stages.declare import declared
 from imgpipe.stages.sources import Source
 
@@ -22,7 +22,7 @@ def load_plugin(path: Path) -> None:
     if path.suffix != ".py" or not path.is_file():
         raise UsageError(f"{path}: A plugin must be a Python file that exists and ends in .py.")
     # Named by its path, so that a plugin called `signal.py` hides no other module.
-    name = f"imgpipe_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+    name = f"imgpipe_plugin_{digest_of(os.fsencode(path))}"
     source = Source(str(path), path.read_bytes())
     sys.modules[name] = module = module_from_spec(source.spec(name))
     if str(path.parent) not in sys.path:

@@ -1,12 +1,11 @@
 """The code behind users' stages: a digest that changes with it, and its text for workers to load."""
 
 import ast
-import hashlib
 import inspect
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,6 +18,7 @@ from typing import Any
 
 import cloudpickle
 
+from imgpipe.files import digest_of
 from imgpipe.stages.declare import Stage, declared
 
 _PACKAGE = Path(__file__).parent.parent
@@ -53,7 +53,7 @@ class StageCode:
             self._add_module(stage.function.__module__)
         else:
             facts = repr(self._describe(stage.function))
-        self.digest = _digest([facts.encode(), *sorted(source.text for source in self.sources.values())])
+        self.digest = digest_of(facts.encode(), *sorted(source.text for source in self.sources.values()))
 
     def _add_module(self, name: str) -> None:
         module = sys.modules.get(name)
@@ -84,7 +84,7 @@ class StageCode:
             return value.co_code, value.co_names, list(map(self._describe, constants))
         if not isinstance(value, FunctionType | type):
             with suppress(Exception):  # a file or a lock, which decides no result
-                return _digest([cloudpickle.dumps(value)])
+                return digest_of(cloudpickle.dumps(value))
             return type(value).__name__
         if id(value) in self._seen:
             return value.__qualname__
@@ -135,11 +135,7 @@ def _libraries() -> tuple[str, ...]:
 @cache
 def package_digest() -> str:
     """Two builds of imgpipe can have one version number."""
-    return _digest(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-
-
-def _digest(parts: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+    return digest_of(*map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))
 
 
 class _Shipped(MetaPathFinder):

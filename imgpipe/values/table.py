@@ -34,6 +34,10 @@ class Table:
     def __getitem__(self, column: str) -> Sequence[Any]:
         return self.columns[column]
 
+    def is_named_by_unit(self, column: str) -> bool:
+        """As `ml` is, so that showing both would say it twice."""
+        return column in self.units and self.units[column].casefold() == column.casefold()
+
     def rows(self) -> list[tuple[Any, ...]]:
         return list(zip(*self.columns.values(), strict=True))
 
