@@ -178,3 +178,23 @@ def test_a_newer_format_is_left_alone(truth, name):
     )
     with pytest.raises(imgpipe.ImgpipeError, match="newer imgpipe"):
         run()
+
+
+def test_a_copy_of_another_case_s_folder_is_not_taken_for_its_own(truth):
+    shutil.copy("scans/s0001.tif", "scans/twin.tif")
+    shutil.copytree("out/s0001", "out/twin")
+    assert (run().skipped, counts()) == (4, truth | {"twin": 2})
+
+
+def test_a_case_that_can_no_longer_run_takes_the_tables_away_at_the_start(monkeypatch):
+    make_cohort(2)
+    Path("count.yaml").write_text(
+        Path("count.yaml").read_text().replace("intensity}", "intensity, extra: intensity}")
+    )
+    shutil.copytree("scans", "extras")
+    run(extra="extras")
+    Path("extras/s0001.tif").unlink()
+    monkeypatch.setattr("imgpipe.cohort.run.run_pending", lambda *_: sys.exit())  # as if killed
+    with pytest.raises(SystemExit):
+        run(extra="extras")
+    assert not Path("out/objects.csv").exists()

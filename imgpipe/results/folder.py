@@ -72,7 +72,7 @@ class OutputFolder:
         """
         if record.status == "unfinished" or not self.recipe.made(record):
             return None
-        if case and not is_same_part(record, case):
+        if case and not (record.case == case.name and is_same_part(record, case)):
             return None
         paths = dict(case.inputs) if case else record.inputs
         if paths.keys() != record.input_stamps.keys():

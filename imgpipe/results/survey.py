@@ -90,10 +90,10 @@ def _survey(folder: OutputFolder, cases: Sequence[Case]) -> Survey:
                     survey.moved.append(current)
                     present += guards.targets_of(folder, case, earlier)
                 continue
-            survey.redone = True
             if not case.origin or origins.get(case.name) != case.origin:
                 guards.check_same_scan(folder, case, earlier)
         survey.pending.append(case)
+        survey.redone |= earlier is not None and earlier.succeeded
         survey.lethal |= earlier is not None and earlier.message == WORKER_DIED
         if os.path.lexists(home := folder.case_folder(case.name)):
             homes.append(home)
