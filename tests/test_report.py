@@ -91,6 +91,13 @@ def test_a_thousand_cases():
     assert seen["opened"] == [True, "crowded ok outlier", "objects: the first 20 of 25 rows"]
 
 
+def test_a_small_cohort_does_not_claim_to_have_no_outliers():
+    make_cohort(5)
+    imgpipe.batch("count.yaml", "scans", "out", progress=False)
+    seen = in_a_browser("""seen.said = texts("#flagged > p")[0];""")
+    assert seen["said"] == "No case failed or warned. Finding outliers takes 8 cases."
+
+
 def test_one_scan_is_shown_in_full():
     scan, mask, _ = phantom()
     imgpipe.write(scan, "a.nii")

@@ -149,7 +149,9 @@ function showCohort() {
   const flagged = cases.filter(isFlagged);
   find("#flagged > p").textContent = flagged.length
     ? `${count(flagged.length, "case")} of ${cases.length.toLocaleString("en")}: failures, then outliers, then warnings.`
-    : "No case failed, warned or stands out.";
+    : cases.length < overview.least
+      ? `No case failed or warned. Finding outliers takes ${overview.least} cases.`
+      : "No case failed, warned or stands out.";
   gallery(find("#flagged"), flagged, FLAGGED_SHOWN);
   find("#distributions").hidden = !figures.length;
   find("#distributions .grid").append(...figures.map(histogram));

@@ -19,7 +19,7 @@ from imgpipe import __version__
 from imgpipe.compute.threads import thread_count
 from imgpipe.files import atomic_write
 from imgpipe.report.cells import format_cell
-from imgpipe.report.review import OUTLYING, Review
+from imgpipe.report.review import LEAST_CASES, OUTLYING, Review
 from imgpipe.results.folder import PICTURE_FILE, REPORT_FILE
 from imgpipe.results.summary import Summary
 from imgpipe.values import Table
@@ -35,6 +35,7 @@ def write_report(summary: Summary) -> None:
     timed = max(1, review.devices.total())
     overview = {
         "figures": review.titles,
+        "least": LEAST_CASES,
         "steps": [[name, seconds / timed] for name, seconds in review.step_seconds.items()],
     }
     environment = jinja2.Environment(
