@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+SAMPLES = {"brain-tissue": "colin27.nii.gz", "nuclei": "nuclei.tif"}  # in `data`, by their pipeline
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:

@@ -3,6 +3,7 @@ name: nuclei
 description: Count and measure fluorescent nuclei, in 2D or 3D.
 inputs:
   image: intensity
+  markers: {kind: labels, default: seeds}  # one label in each nucleus
 steps:
   channel: {use: pick, image: image}  # of several, choose with --set channel.index=N
   clean: {use: despeckle, image: channel}
@@ -18,7 +19,7 @@ steps:
   depth: {use: distance, mask: solid}
   hills: {use: gaussian, image: depth, sigma: 20%, scale: size}
   seeds: {use: peaks, image: hills, mask: solid, prominence: 1.5%, connectivity: 2, scale: size}
-  split: {use: watershed, image: hills, markers: seeds, mask: solid, invert: true, connectivity: 2}
+  split: {use: watershed, image: hills, markers: markers, mask: solid, invert: true, connectivity: 2}
   nuclei: {use: filter_size, labels: split, min_radius: 40%, scale: size}
   table: {use: measure, labels: nuclei, image: image}
 outputs:

@@ -22,6 +22,7 @@ from imgpipe.values import Value
 BIDS_VERSION = "1.10.0"
 # BIDS numbers them in this order, from 1.
 _TISSUES = {"GM": "Gray Matter", "WM": "White Matter", "CSF": "Cerebrospinal Fluid"}
+RECORDS_FOLDER = "logs"
 _LOOKUP_FILE, _IGNORE_FILE = "dseg.tsv", ".bidsignore"
 
 
@@ -30,10 +31,10 @@ class Derivatives(OutputFolder):
 
     def __init__(self, path: Path, recipe: Recipe, dataset: Path) -> None:
         super().__init__(path, recipe)
-        self.records, self.dataset = path / "logs", dataset
+        self.records, self.dataset = path / RECORDS_FOLDER, dataset
 
     def place(self, case: str, file: str) -> Path:
-        return self.path / anat_folder(case) / file if file.startswith("sub-") else super().place(case, file)
+        return derivative_path(self.path, case, file) or super().place(case, file)
 
     def file_names(self, case: Case) -> list[str]:
         images = [stem + suffix for stem in _stems(case.name) for suffix in (".nii.gz", ".json")]
@@ -89,6 +90,11 @@ class Derivatives(OutputFolder):
         for name, text in texts.items():
             if not (self.path / name).exists():
                 write_text(self.path / name, text)
+
+
+def derivative_path(root: Path, case: str, file: str) -> Path | None:
+    """None for a file that BIDS has no place for."""
+    return root / anat_folder(case) / file if file.startswith("sub-") else None
 
 
 def _stems(case: str) -> list[str]:

@@ -9,16 +9,14 @@ from imgpipe.cohort.display import Display
 from imgpipe.cohort.run import lay_out, run_cohort
 from imgpipe.engine.running import Resources
 from imgpipe.errors import UsageError, suggest
-from imgpipe.files import absolute, shipped
+from imgpipe.files import SAMPLES, absolute, shipped
 from imgpipe.ops.scores import match_objects
-
-_SAMPLES = {"brain-tissue": "colin27.nii.gz", "nuclei": "nuclei.tif"}
 
 
 def run_demo(pipeline: str, out: Path, device: str) -> int:
-    if pipeline not in _SAMPLES:
-        raise UsageError(f"There is no demo of '{pipeline}'. {suggest(pipeline, _SAMPLES)}")
-    sample = shipped("data") / _SAMPLES[pipeline]
+    if pipeline not in SAMPLES:
+        raise UsageError(f"There is no demo of '{pipeline}'. {suggest(pipeline, SAMPLES)}")
+    sample = shipped("data") / SAMPLES[pipeline]
     status = run_files(pipeline, [sample], out, Resources(device))
     truth = sample.with_stem(f"{sample.stem}-truth")
     if truth.exists() and not status:

@@ -66,6 +66,6 @@ def gpu_fault(error: Exception) -> str | None:
 
 
 def release_gpu_memory() -> None:
-    if (cupy := sys.modules.get("cupy")) and not cuda_problem():
+    if cupy := sys.modules.get("cupy"):
         with suppress(RuntimeError):  # a GPU that has failed
             cupy.get_default_memory_pool().free_all_blocks()

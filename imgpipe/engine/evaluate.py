@@ -5,12 +5,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from imgpipe.compute import Device
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.gpus import gpu_fault, release_gpu_memory
+from imgpipe.engine.cache import Cache, Entry
 from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings
 from imgpipe.pipeline import Link, Plan, Step
 from imgpipe.stages.plugins import describe_fault
@@ -41,17 +44,42 @@ def evaluate(
     inputs: Mapping[str, Image],
     trace: Trace,
     on_step: Callable[[str], None] = lambda name: None,
+    cache: Cache | None = None,
 ) -> dict[str, Value]:
-    """The outputs, still on the trace's device. Every other array is freed after its last use."""
-    uses = Counter(link for step in plan.steps for link in step.needs()) + Counter(plan.outputs.values())
-    values: dict[Link, Value] = {
-        Link(name, "", plan.inputs[name]): image.on(trace.device) for name, image in inputs.items()
-    }
-    for image in inputs.values():
-        trace.note(image)
-    for step in plan.steps:
+    """The outputs, still on the trace's device. Any other array not cached is freed after its last use.
+
+    Only steps that are not in the cache are run, announced and timed.
+    """
+
+    def upload(name: str) -> Entry:
+        return Entry({Link(name, "", plan.inputs[name]): inputs[name].on(trace.device)})
+
+    def compute(step: Step) -> Entry:
         on_step(step.name)
-        values |= _run_step(step, values, trace)
+        # A user's stage may write into its arguments, which the cache must keep as they are.
+        protected = cache is not None and not step.stage.built_in
+        return _run_step(
+            step, {link: _copy(values[link]) for link in step.needs()} if protected else values, trace
+        )
+
+    def obtain(name: str, make: Callable[[], Entry]) -> Mapping[Link, Value]:
+        entry = cache.get(name, trace.device) if cache else None
+        if entry:
+            trace.warnings += entry.warnings
+        else:
+            entry = make()
+            if cache:
+                cache.put(name, trace.device, entry)
+        for value in entry.values.values():
+            trace.note(value)
+        return entry.values
+
+    uses = Counter(link for step in plan.steps for link in step.needs()) + Counter(plan.outputs.values())
+    values: dict[Link, Value] = {}
+    for name in inputs:
+        values |= obtain(name, partial(upload, name))
+    for step in plan.steps:
+        values |= obtain(step.name, partial(compute, step))
         uses.subtract(step.needs())
         values = {link: value for link, value in values.items() if uses[link] > 0}
     outputs = {name: values[link] for name, link in plan.outputs.items()}
@@ -62,12 +90,12 @@ def evaluate(
     return outputs
 
 
-def _run_step(step: Step, values: Mapping[Link, Value], trace: Trace) -> dict[Link, Value]:
+def _run_step(step: Step, values: Mapping[Link, Value], trace: Trace) -> Entry:
     linked = {
         name: [values[link] for link in links] if step.stage.ports[name].many else values[links[0]]
         for name, links in step.links.items()
     }
-    start = time.perf_counter()
+    start, earlier_warnings = time.perf_counter(), len(trace.warnings)
     with collect_warnings() as warnings:
         try:
             results = step.stage.run(linked, step.parameters)
@@ -90,9 +118,12 @@ def _run_step(step: Step, values: Mapping[Link, Value], trace: Trace) -> dict[Li
         finally:
             trace.seconds[step.name] = time.perf_counter() - start
             trace.warnings += [f"Step '{step.name}': {warning}" for warning in warnings]
-    for value in results.values():
-        trace.note(value)
-    return {Link(step.name, name, step.results[name]): value for name, value in results.items()}
+    made = {Link(step.name, name, step.results[name]): value for name, value in results.items()}
+    return Entry(made, tuple(trace.warnings[earlier_warnings:]))
+
+
+def _copy(value: Value) -> Value:
+    return replace(value, data=value.data.copy("K")) if isinstance(value, Image) else deepcopy(value)
 
 
 def _from_step(step: Step, error: Exception) -> str:
@@ -101,22 +132,38 @@ def _from_step(step: Step, error: Exception) -> str:
 
 
 def evaluate_to_host(
-    plan: Plan, inputs: Mapping[str, Image], trace: Trace, on_step: Callable[[str], None] = lambda name: None
+    plan: Plan,
+    inputs: Mapping[str, Image],
+    trace: Trace,
+    on_step: Callable[[str], None] = lambda name: None,
+    cache: Cache | None = None,
 ) -> dict[str, Value]:
     """What the GPU cannot do is done again on the CPU, with a warning."""
     earlier_warnings = len(trace.warnings)
     try:
         with _launching if trace.device == "cuda" else nullcontext():
-            outputs = evaluate(plan, inputs, trace, on_step)
-        return _on_host(outputs)
+            outputs = evaluate(plan, inputs, trace, on_step, cache)
+        return {name: on_host(value) for name, value in outputs.items()}
     except Exception as error:
         if trace.device == "cpu" or not (fault := gpu_fault(error)):
             raise
     trace.device, trace.regions, outputs = "cpu", {}, {}
     trace.warnings[earlier_warnings:] = [f"{fault}, so it ran on the CPU."]
+    if cache:
+        cache.clear()
     release_gpu_memory()
-    return evaluate(plan, inputs, trace, on_step)
+    return evaluate(plan, inputs, trace, on_step, cache)
 
 
-def _on_host(outputs: Mapping[str, Value]) -> dict[str, Value]:
-    return {name: value.on("cpu") if isinstance(value, Image) else value for name, value in outputs.items()}
+def evaluate_resident(plan: Plan, inputs: Mapping[str, Image], trace: Trace) -> dict[str, Value]:
+    """For a caller whose arrays are on the GPU, and who expects the results there."""
+    try:
+        return evaluate(plan, inputs, trace)
+    except Exception as error:
+        if not (fault := gpu_fault(error)):
+            raise
+    raise DataError(f'{fault}. Try device="cpu".')
+
+
+def on_host(value: Value) -> Value:
+    return value.on("cpu") if isinstance(value, Image) else value

@@ -38,6 +38,7 @@ _FORMATS = {
     ".jpg": "picture",
     ".jpeg": "picture",
 }
+SUFFIXES = tuple(_FORMATS)
 _DICOM_MARK = 128, b"DICM"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
@@ -26,10 +26,21 @@ _MANGLED_PATH = re.compile(f"[A-Za-z]:{_CONTROL}.*|[^ ]*{_CONTROL}[^ ]+", re.DOT
 _BACKSLASHES = "In double quotes, a backslash starts an escape. Use single quotes or forward slashes."
 
 
+class Span(NamedTuple):
+    """Where a value stands in its document's text."""
+
+    start: int
+    end: int
+    form: Literal["scalar", "flow", "block", "alias"]
+    anchor: str | None = None
+    key: "Span | None" = None
+
+
 @dataclass(frozen=True)
 class Node:
     value: Any  # a dict or a list of nodes, text, or None; from Python, any parameter value
     where: str
+    span: Span = Span(0, 0, "scalar")
 
     def fail(self, message: str) -> NoReturn:
         raise PipelineError(f"{self.where}: {message}")
@@ -76,6 +87,10 @@ def wrap(value: Any, where: str) -> Node:
 
 
 def read_document(path: Path) -> Node:
+    return parse_document(read_source(path), str(path))
+
+
+def read_source(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
             source = stream.read(MAX_BYTES + 1)
@@ -83,11 +98,11 @@ def read_document(path: Path) -> Node:
         raise PipelineError(f"{path}: {error.strerror}.") from None
     if len(source) > MAX_BYTES:
         raise PipelineError(f"{path}: The file is over {MAX_BYTES >> 10} KiB, so it is not a pipeline.")
-    return _parse_file(source, str(path))
+    return source
 
 
 @lru_cache(32)  # parsing takes a tenth as long as a whole run on a GPU
-def _parse_file(source: bytes, origin: str) -> Node:
+def parse_document(source: bytes | str, origin: str) -> Node:
     return _Parser(source, origin, numbered=True).document()
 
 
@@ -96,10 +111,13 @@ def parse_value(text: str, where: str) -> Node:
     return _Parser(text, where, numbered=False).document()
 
 
+def text_of(source: bytes | str) -> str:
+    return Reader(source).prefix(len(source)).removesuffix("\0")  # the reader marks the end with a NUL
+
+
 def _events_of(source: bytes | str) -> Iterator[Any]:
-    text = Reader(source).prefix(len(source)).removesuffix("\0")  # the reader marks the end with a NUL
     # Text copied from a web page has no-break spaces.
-    yield from YAML(typ="safe", pure=True).parse(text.replace("\N{NO-BREAK SPACE}", " "))
+    yield from YAML(typ="safe", pure=True).parse(text_of(source).replace("\N{NO-BREAK SPACE}", " "))
 
 
 class _Parser:
@@ -108,6 +126,7 @@ class _Parser:
         self._events: Iterator[Any] = _events_of(source)
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._count = 0
+        self._end = 0  # of the latest value, without the comments after it
 
     def document(self) -> Node:
         try:
@@ -133,12 +152,17 @@ class _Parser:
 
     def _node(self, event: Any, depth: int) -> Node:
         line, before = event.start_mark.line, self._count
+        # The marks of an empty value are those of what follows it, so it is placed after its key's colon.
+        is_empty = isinstance(event, events.ScalarEvent) and not (event.value or event.style)
+        start, self._end = (
+            (self._end + 1,) * 2 if is_empty else (event.start_mark.index, event.end_mark.index)
+        )
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 self._fail(line, f"The alias *{event.anchor} is not defined above. If it is text, quote it.")
             node, size = self._anchors[event.anchor]
             self._spend(line, size)
-            return node
+            return replace(node, span=Span(start, self._end, "alias"))
         self._spend(line, 1)
         if depth > MAX_DEPTH:
             self._fail(line, f"This is nested more than {MAX_DEPTH} deep.")
@@ -153,7 +177,10 @@ class _Parser:
             value = list(self._children(depth))
         else:
             value = self._mapping(depth)
-        node = Node(value, self._at(line))
+        form: Any = (
+            "scalar" if isinstance(event, events.ScalarEvent) else "flow" if event.flow_style else "block"
+        )
+        node = Node(value, self._at(line), Span(start, self._end, form, event.anchor))
         if event.anchor:
             self._anchors[event.anchor] = node, self._count - before
         return node
@@ -166,6 +193,8 @@ class _Parser:
     def _children(self, depth: int) -> Iterator[Node]:
         while not isinstance(event := next(self._events), events.CollectionEndEvent):
             yield self._node(event, depth + 1)
+        if event.end_mark.index > event.start_mark.index:  # a bracket
+            self._end = event.end_mark.index
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         entries: dict[str, Node] = {}
@@ -180,7 +209,7 @@ class _Parser:
                 first = entries[name].where.rpartition(", ")[2]
                 key.fail(f"'{name}' is repeated from {first}. Remove or rename one.")
             else:
-                entries[name] = replace(value, where=key.where)
+                entries[name] = replace(value, where=key.where, span=value.span._replace(key=key.span))
         return inherited | entries
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,6 +76,7 @@ class Plan:
 @dataclass(frozen=True)
 class Pipeline:
     path: Path
+    source: str  # what loads it from any folder: a built-in's name, or the absolute path
     name: str
     description: str
     inputs: Mapping[str, Input]
@@ -89,6 +91,14 @@ class Pipeline:
     def required(self) -> list[str]:
         return [name for name, declared in self.inputs.items() if declared.default is None]
 
+    def plain_parameters(self) -> dict[str, Any]:
+        """By their names for `--set`."""
+        return {
+            f"{step.name}.{key}": value
+            for step in self.steps
+            for key, value in step.plain_parameters().items()
+        }
+
     def check_names(self, given: Collection[str]) -> None:
         for name in given:
             if name not in self.inputs:
@@ -100,14 +110,15 @@ class Pipeline:
             if name not in given:
                 raise UsageError(f"{self.name} needs the input '{name}'.")
 
+    def settled(self, link: Link, given: Collection[str]) -> Link:
+        """With an input that is not given replaced by its default."""
+        while link.source not in given and (declared := self.inputs.get(link.source)) and declared.default:
+            link = declared.default
+        return link
+
     def plan(self, given: Collection[str]) -> Plan:
         self.check_given(given)
-
-        def settle(link: Link) -> Link:
-            while link.source in self.inputs and link.source not in given:
-                link = self.inputs[link.source].default or link
-            return link
-
+        settle = partial(self.settled, given=given)
         outputs = {name: settle(link) for name, link in self.outputs.items()}
         needed = {link.source for link in outputs.values()}
         steps = []

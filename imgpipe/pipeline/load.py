@@ -23,7 +23,7 @@ VERSION = 1
 NAME_PATTERN = r"[^\W\d][\w-]{0,63}"  # names become file names, and a dot separates them
 MAX_INCLUDES = 64
 _SECTIONS = ("version", "name", "description", "inputs", "steps", "outputs", "tune")
-_SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".yaml", ".yml")
 
 
 @cache
@@ -35,7 +35,7 @@ def load_pipeline(source: str | PathLike[str], settings: Mapping[str, Any] | Non
     """Load a file or a built-in, with parameters changed as in `{"step.parameter": value}`."""
     path = built_in_pipelines().get(str(source), Path(source).expanduser())
     if not path.is_file():
-        hint = "" if path.suffix in _SUFFIXES else f" {suggest(source, built_in_pipelines())}"
+        hint = "" if path.suffix in SUFFIXES else f" {suggest(source, built_in_pipelines())}"
         raise PipelineError(f"'{source}' is neither a pipeline file nor a built-in pipeline.{hint}")
     nodes = {
         key: value if isinstance(value, Node) else wrap(value, f"params['{key}']")
@@ -96,9 +96,9 @@ class _Loader:
             for key in ("name", "description")
         )
         inputs = {name: self.inputs[name] for name in self.input_nodes}
-        return Pipeline(
-            self.path, title or self.path.stem, description.strip(), inputs, tuple(self.steps), outputs
-        )
+        stem, steps = self.path.stem, tuple(self.steps)
+        source = stem if built_in_pipelines().get(stem) == self.path else str(self.path.absolute())
+        return Pipeline(self.path, source, title or stem, description.strip(), inputs, steps, outputs)
 
     def _named(self, section: str, example: str) -> dict[str, Node]:
         entries = self.root.require(section, "A pipeline", example).mapping(f"'{section}'")
@@ -122,7 +122,7 @@ class _Loader:
             node.fail(f"The step '{name}' needs `use: STAGE`{f', not `{misspelt[0]}`' if misspelt else ''}.")
         use: Node = node.value["use"]
         wanted = use.text("What the step uses")
-        path = self.path.parent / wanted if wanted.endswith(_SUFFIXES) else built_in_pipelines().get(wanted)
+        path = self.path.parent / wanted if wanted.endswith(SUFFIXES) else built_in_pipelines().get(wanted)
         if path is None:
             return stage_named(wanted) or use.fail(
                 f"Unknown stage '{wanted}'. {suggest(wanted, [*all_stages(), *built_in_pipelines()])} "

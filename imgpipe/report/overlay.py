@@ -16,10 +16,10 @@ _MOST_ZOOM = 3  # pixels for a voxel: a viewer can enlarge a small image as well
 _GAP, _LETTER = 6, 16
 _MARGIN = 0.12  # around the regions, as a share of their length
 _LEAST_VIEW = 0.6  # of the image, so that a small region is seen in its place
-_OUTLINE = "#ff4d4d"
+MASK_COLOUR = "#ff4d4d"
 # Okabe and Ito's palette, which stays distinct with colour blindness.
-_COLOURS = ("#56b4e9", "#e69f00", "#f0f0f0", "#009e73", "#cc79a7", "#f0e442", "#0072b2", "#d55e00")
-_NAMED = np.array([ImageColor.getrgb(colour) for colour in _COLOURS])
+NAMED_COLOURS = ("#56b4e9", "#e69f00", "#f0f0f0", "#009e73", "#cc79a7", "#f0e442", "#0072b2", "#d55e00")
+_NAMED = np.array([ImageColor.getrgb(colour) for colour in NAMED_COLOURS])
 _NUMBERED = np.delete(_NAMED, 2, axis=0)  # a bright object in white would look unlabelled
 _TINT = 0.55
 # For the plane across each of the RAS axes: what lies to its left and to its right.
@@ -58,8 +58,8 @@ def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict
     _tile(panels if len(panels) > 1 else [[panel] for panel in panels[0]]).save(
         encoded, "JPEG", quality=88, subsampling=0
     )
-    legend = dict(zip(names, _COLOURS, strict=False))
-    return encoded.getvalue(), ({"mask": _OUTLINE} if "mask" in regions else {}) | legend
+    legend = dict(zip(names, NAMED_COLOURS, strict=False))
+    return encoded.getvalue(), ({"mask": MASK_COLOUR} if "mask" in regions else {}) | legend
 
 
 def _orientation(image: Image) -> np.ndarray:
@@ -129,7 +129,7 @@ def _panels(
         smooth = Picture.fromarray(plane["mask"] * np.uint8(255)).resize(size, Picture.Resampling.BILINEAR)
         inside = np.pad(np.asarray(smooth) > 127, 1, "edge")
         interior = inside[:-2, 1:-1] & inside[2:, 1:-1] & inside[1:-1, :-2] & inside[1:-1, 2:]
-        panels[0].paste(_OUTLINE, mask=Picture.fromarray((inside[1:-1, 1:-1] & ~interior) * np.uint8(255)))
+        panels[0].paste(MASK_COLOUR, mask=Picture.fromarray((inside[1:-1, 1:-1] & ~interior) * np.uint8(255)))
     if "labels" in plane:
         labels = plane["labels"].astype(np.int64)
         indices = np.where(labels, (labels - 1) % len(palette) + 1, 0).astype(np.uint8)

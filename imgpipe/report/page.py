@@ -31,7 +31,7 @@ _CASES_AT_A_TIME = 32
 
 
 def write_report(summary: Summary) -> None:
-    review, pipeline = Review(summary), summary.folder.recipe.pipeline
+    review, pipeline = Review(summary.rows, summary.record), summary.folder.recipe.pipeline
     timed = max(1, review.devices.total())
     overview = {
         "figures": review.titles,

@@ -1,10 +1,12 @@
 """Compare a cohort's cases, and rank them by how much they need a look."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from imgpipe.results.summary import Summary
+from imgpipe.results.record import Record
+from imgpipe.results.summary import Row
 
 LEAST_CASES = 8  # fewer do not show what is usual
 OUTLYING = 3.5  # standard deviations, as Iglewicz and Hoaglin advise
@@ -14,16 +16,16 @@ _LEAST_SPREAD = 0.02  # of the median, so that a trifle does not stand out among
 
 
 class Review:
-    """Arrays have a row for each row of the summary, and a column for each figure."""
+    """Arrays have a row for each case, and a column for each figure."""
 
-    def __init__(self, summary: Summary) -> None:
-        count = len(summary.rows)
+    def __init__(self, rows: Sequence[Row], record_of: Callable[[str], Record | None]) -> None:
+        count = len(rows)
         columns: dict[str, np.ndarray] = {}
         self.step_seconds: Counter[str] = Counter()
         self.devices: Counter[str] = Counter()
         self.notes: dict[str, None] = {}
-        for index, row in enumerate(summary.rows):
-            if row.status == "failed" or not (record := summary.record(row.case)):
+        for index, row in enumerate(rows):
+            if row.status == "failed" or not (record := record_of(row.case)):
                 continue
             for title, value in record.figures.items():
                 if title not in columns and len(columns) < _MOST_FIGURES:
@@ -42,7 +44,7 @@ class Review:
         worst = np.abs(self.scores).max(1, initial=0)
         self.outlying = worst > OUTLYING
         failed, warned = (
-            np.array([row.status == each for row in summary.rows], bool) for each in ("failed", "warning")
+            np.array([row.status == each for row in rows], bool) for each in ("failed", "warning")
         )
         self.worst_first: list[int] = np.lexsort((-worst, ~warned, ~self.outlying, ~failed)).tolist()
 

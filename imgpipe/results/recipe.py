@@ -52,6 +52,7 @@ class Recipe:
             versions,
             self.code,
             dict(case.inputs),
+            self.pipeline.source,
             volume=case.volume,
             time_point=list(case.time_point) if case.time_point else None,
         )

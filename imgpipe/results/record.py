@@ -21,6 +21,7 @@ class Record:
     versions: dict[str, str]
     code: dict[str, str]  # digests of imgpipe and of each of the user's stages
     inputs: dict[str, str]
+    pipeline_file: str = ""  # or a built-in's name
     input_stamps: Stamps = field(default_factory=dict)
     volume: int | None = None
     time_point: list[int] | None = None  # its number, and how many the series has

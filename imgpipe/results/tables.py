@@ -24,6 +24,13 @@ def write_table(path: Path, table: Table, case: str | None = None) -> None:
         writer.writerows(zip(*columns, strict=True))
 
 
+def read_table(path: Path) -> Table:
+    """One case's file, as text."""
+    with _reading(str(path)) as stream:
+        columns = itertools.zip_longest(*csv.reader(stream), fillvalue="")
+        return Table({column[0]: column[1:] for column in columns if column[0] != "case"})
+
+
 def merge_tables(path: Path, sources: Sequence[str]) -> None:
     """One after another, under all of their columns: 2D and 3D cases differ."""
     columns = dict.fromkeys(["case"])
