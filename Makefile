@@ -33,7 +33,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev-$(TEST_EXTRAS): pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev,$(TEST_EXTRAS)]'
+	$(BIN)/pip install --quiet --editable '.[dev,napari,$(TEST_EXTRAS)]'
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

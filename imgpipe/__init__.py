@@ -18,6 +18,7 @@ __all__ = [
     "read",
     "run",
     "stage",
+    "view",
     "write",
 ]
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from imgpipe.io import read, write
     from imgpipe.stages import stage
     from imgpipe.values import Image, Labels, Length, Mask, Memberships, Table
+    from imgpipe.viewer import view
 
 # Loaded on first use, so that `imgpipe --help` does not wait for NumPy.
 _HOMES = {
@@ -44,6 +46,7 @@ _HOMES = {
     "read": "io",
     "run": "engine",
     "stage": "stages",
+    "view": "viewer",
     "write": "io",
 }
 

@@ -39,6 +39,7 @@ Workers = Annotated[
     int | None, Parameter(help="How many worker processes. By default it follows the cores, memory and GPUs.")
 ]
 Scheduler = Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on instead.")]
+View = Annotated[bool, Parameter(help="Then open the results in napari.", show_default=False)]
 
 
 @app.command(sort_key=0)
@@ -68,6 +69,7 @@ def run(
     time_points: Annotated[
         bool, Parameter(help="Run each time point of a series as a case.", show_default=False)
     ] = False,
+    view: View = False,
 ) -> int:
     """Run a pipeline on images. Cases that are already done are skipped."""
     one_case = len(scans) == 1 and scans[0].is_file() and scans[0].suffix.lower() not in (".csv", ".tsv")
@@ -80,20 +82,41 @@ def run(
 
     _load(plugins)
     resources = Resources(device, workers, scheduler)
-    return run_files(pipeline, scans, out, resources, inputs, settings, volume, time_points)
+    return run_files(pipeline, scans, out, resources, inputs, settings, volume, time_points, view)
 
 
 @app.command(sort_key=1)
 def demo(
-    pipeline: PipelineName = "brain-tissue", /, *, out: Out = Path("demo-out"), device: Device = "auto"
+    pipeline: PipelineName = "brain-tissue",
+    /,
+    *,
+    out: Out = Path("demo-out"),
+    device: Device = "auto",
+    view: View = False,
 ) -> int:
     """Run a built-in pipeline on the sample that ships with it."""
     from imgpipe.cli.running import run_demo
 
-    return run_demo(pipeline, out, device)
+    return run_demo(pipeline, out, device, view)
 
 
 @app.command(sort_key=2)
+def view(
+    *paths: Annotated[Path, Parameter(help="An output folder, a case's folder in it, or images.")],
+    pipeline: Annotated[
+        str | None, Parameter(name=["--pipeline", "-p"], help="A pipeline to run on the images.")
+    ] = None,
+    plugins: Plugins = (),
+    device: Device = "auto",
+) -> None:
+    """Open results or images in napari, and change a pipeline's parameters while watching."""
+    from imgpipe import viewer
+
+    _load(plugins)
+    viewer.view(*paths, pipeline=pipeline, device=device)
+
+
+@app.command(sort_key=3)
 def bids(
     dataset: Annotated[Path, Parameter(help="The folder of a BIDS dataset.")],
     out: Annotated[Path, Parameter(help="The folder for the derivatives.")],
@@ -124,7 +147,7 @@ def bids(
     return run_bids(dataset, out, level, labels, settings, Resources(device, workers, scheduler))
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=4)
 def check(pipeline: PipelineName, /, *, settings: Settings = (), plugins: Plugins = ()) -> None:
     """Validate a pipeline, and show what it would run."""
     from imgpipe.cli.describing import show_plan
@@ -133,7 +156,7 @@ def check(pipeline: PipelineName, /, *, settings: Settings = (), plugins: Plugin
     show_plan(pipeline, settings)
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def stages(
     name: Annotated[str | None, Parameter(help="The stage to describe.")] = None, /, *, plugins: Plugins = ()
 ) -> None:
@@ -144,7 +167,7 @@ def stages(
     show_stage(name) if name else list_stages()
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.")] = None, /) -> None:
     """List the built-in pipelines, or print one to copy and change."""
     from imgpipe.cli.describing import list_pipelines, show_pipeline
@@ -152,7 +175,7 @@ def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.
     show_pipeline(name) if name else list_pipelines()
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=7)
 def schema(*, plugins: Plugins = ()) -> None:
     """Print the JSON Schema of pipeline files, for your editor."""
     from imgpipe.cli.describing import show_schema
@@ -161,7 +184,7 @@ def schema(*, plugins: Plugins = ()) -> None:
     show_schema()
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=8)
 def devices() -> None:
     """Show what this machine can run on."""
     from imgpipe.cli.describing import show_devices

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from imgpipe import io
+from imgpipe import io, viewer
 from imgpipe.cli.options import load_with_settings, pairs
 from imgpipe.cohort.display import Display
 from imgpipe.cohort.run import lay_out, run_cohort
@@ -13,9 +13,11 @@ from imgpipe.files import SAMPLES, absolute, shipped
 from imgpipe.ops.scores import match_objects
 
 
-def run_demo(pipeline: str, out: Path, device: str) -> int:
+def run_demo(pipeline: str, out: Path, device: str, view: bool) -> int:
     if pipeline not in SAMPLES:
         raise UsageError(f"There is no demo of '{pipeline}'. {suggest(pipeline, SAMPLES)}")
+    if view:
+        viewer.check_can_view()
     sample = shipped("data") / SAMPLES[pipeline]
     status = run_files(pipeline, [sample], out, Resources(device))
     truth = sample.with_stem(f"{sample.stem}-truth")
@@ -23,6 +25,8 @@ def run_demo(pipeline: str, out: Path, device: str) -> int:
         found = io.read(absolute(out) / sample.stem / "labels.tif")
         matches = match_objects(found.data, io.read(truth).data)
         print(f"It matches {matches.matched} of the {matches.true} nuclei in the mask: F1 {matches.f1:.2f}.")
+    if view:
+        viewer.view_run(absolute(out), [io.stem(sample)], device)
     return status
 
 
@@ -35,11 +39,17 @@ def run_files(
     settings: Sequence[str] = (),
     volume: int | None = None,
     time_points: bool = False,
+    view: bool = False,
 ) -> int:
+    if view:
+        viewer.check_can_view()
     pipeline = load_with_settings(source, settings)
     others = {name: absolute(path) for name, path in pairs("-i", "NAME=PATH", inputs).items()}
     folder, cases = lay_out(pipeline, list(map(absolute, scans)), others, absolute(out), volume, time_points)
-    return int(bool(run_cohort(folder, cases, resources, Display()).failed))
+    failed = run_cohort(folder, cases, resources, Display()).failed
+    if view:
+        viewer.view_run(folder.path, [case.name for case in cases], resources.device)
+    return int(bool(failed))
 
 
 def run_bids(

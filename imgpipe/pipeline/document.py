@@ -36,11 +36,14 @@ class Span(NamedTuple):
     key: "Span | None" = None
 
 
+_NOWHERE = Span(0, 0, "scalar")
+
+
 @dataclass(frozen=True)
 class Node:
     value: Any  # a dict or a list of nodes, text, or None; from Python, any parameter value
     where: str
-    span: Span = Span(0, 0, "scalar")
+    span: Span = _NOWHERE
 
     def fail(self, message: str) -> NoReturn:
         raise PipelineError(f"{self.where}: {message}")

@@ -1,9 +1,20 @@
-"""Numbers as people read them."""
+"""Tables as people read them."""
 
 from typing import Any
+
+from imgpipe.values import Table
 
 
 def format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
     return "" if value is None else str(value)
+
+
+def headings(table: Table) -> list[str]:
+    def heading(column: str) -> str:
+        if column not in table.units:
+            return column
+        return table.units[column] if table.is_named_by_unit(column) else f"{column} ({table.units[column]})"
+
+    return list(map(heading, table.columns))

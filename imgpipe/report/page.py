@@ -18,7 +18,7 @@ from PIL import Image as Picture
 from imgpipe import __version__
 from imgpipe.compute.threads import thread_count
 from imgpipe.files import atomic_write
-from imgpipe.report.cells import format_cell
+from imgpipe.report.cells import format_cell, headings
 from imgpipe.report.review import LEAST_CASES, OUTLYING, Review
 from imgpipe.results.folder import PICTURE_FILE, REPORT_FILE
 from imgpipe.results.summary import Summary
@@ -91,13 +91,8 @@ def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
 
 
 def _table(name: str, table: Table, rows: int) -> dict[str, Any]:
-    def heading(column: str) -> str:
-        if column not in table.units:
-            return column
-        return table.units[column] if table.is_named_by_unit(column) else f"{column} ({table.units[column]})"
-
     cells = [list(map(format_cell, row)) for row in table.rows()]
-    return {"name": name, "headings": list(map(heading, table.columns)), "cells": cells, "rows": rows}
+    return {"name": name, "headings": headings(table), "cells": cells, "rows": rows}
 
 
 def _embedded(jpeg: bytes, whole: bool) -> str:

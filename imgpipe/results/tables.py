@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -25,10 +25,12 @@ def write_table(path: Path, table: Table, case: str | None = None) -> None:
 
 
 def read_table(path: Path) -> Table:
-    """One case's file, as text."""
+    """One case's file, with numbers as numbers."""
     with _reading(str(path)) as stream:
         columns = itertools.zip_longest(*csv.reader(stream), fillvalue="")
-        return Table({column[0]: column[1:] for column in columns if column[0] != "case"})
+        return Table(
+            {column[0]: list(map(_as_value, column[1:])) for column in columns if column[0] != "case"}
+        )
 
 
 def merge_tables(path: Path, sources: Sequence[str]) -> None:
@@ -47,6 +49,13 @@ def merge_tables(path: Path, sources: Sequence[str]) -> None:
                     merged.writelines(stream)
                 else:
                     writer.writerows(reader)
+
+
+def _as_value(text: str) -> Any:
+    for kind in int, float:
+        with suppress(ValueError):
+            return kind(text)
+    return text or None
 
 
 def _reading(path: str) -> TextIO:

@@ -1,0 +1,83 @@
+"""Work on another thread, with its results handed to the window's."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from qtpy.QtCore import QObject, Qt, Signal
+
+from imgpipe.compute.interrupts import Interrupted
+from imgpipe.errors import explain
+
+
+class Background(QObject):
+    """Jobs run one after another. Only the latest one is answered."""
+
+    _posted = Signal(object)
+    failed = Signal(str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="imgpipe-viewer")
+        self._latest: object = None
+        self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def busy(self) -> bool:
+        return self._latest is not None
+
+    def start(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        self._latest = ticket = object()
+
+        def answer(receive: Callable[[Any], None], result: Any) -> None:
+            if self._latest is ticket:
+                self._latest = None
+                receive(result)
+
+        def attempt() -> None:
+            try:
+                if self._latest is ticket:
+                    self.post(answer, then, work())
+            except Interrupted:
+                pass
+            except Exception as error:
+                self.post(answer, lambda message: self.failed.emit(message), explain(error))
+
+        self._pool.submit(attempt)
+
+    def prepare(self, work: Callable[[], Any]) -> None:
+        """Work that no one waits for. It is skipped if a job has started since."""
+        self._pool.submit(lambda: self.busy or work())
+
+    def forget(self) -> None:
+        self._latest = None
+
+    def post(self, function: Callable[..., None], *arguments: Any) -> None:
+        """From any thread."""
+        with suppress(RuntimeError):  # the window has closed
+            self._posted.emit(partial(function, *arguments))
+
+    def _call(self, function: Callable[[], None]) -> None:
+        function()
+
+
+class Notices(logging.Handler):
+    """While entered, it passes on what imgpipe has to say, such as that it is compiling."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        super().__init__()
+        self._tell, self.latest = tell, ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.latest = record.getMessage()
+        self._tell(self.latest)
+
+    def __enter__(self) -> "Notices":
+        logging.getLogger("imgpipe").addHandler(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        logging.getLogger("imgpipe").removeHandler(self)

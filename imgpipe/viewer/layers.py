@@ -1,0 +1,149 @@
+"""An image as napari layers. This does the slow part, so that any thread can, and touches no window."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpipe.report.overlay import MASK_COLOUR, NAMED_COLOURS
+from imgpipe.values import Image
+from imgpipe.values.conform import as_kind
+from imgpipe.viewer.sources import Source
+from imgpipe.viewer.space import Placed, Space
+
+MARK = "imgpipe"  # the key of a layer's Origin in its metadata
+# Past these, copying the voxels or sending a plane to the screen would freeze the window.
+_MOST_PIXELS, _MOST_VOXELS = 2048**2, 1 << 25
+_SHORT_AXIS = 256
+_MOST_CHANNELS = 6  # more get a slider
+_CHANNEL_COLOURS = ("green", "magenta", "cyan", "yellow", "blue", "red")
+_RGB = ("red", "green", "blue")
+_SAMPLED_PLANES, _SAMPLED_SIDE = 5, 160
+_OPACITY = 0.5
+
+
+class LayerData(NamedTuple):
+    data: Any
+    options: dict[str, Any]
+    type: str
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a layer was made from."""
+
+    source: Source
+    space: Space
+    pristine: Any  # its voxels before anyone painted on them
+    legend: dict[str, str]  # colours, by what they show
+
+    def __deepcopy__(self, memo: Any) -> "Origin":
+        """napari copies the metadata when it duplicates a layer."""
+        return self
+
+
+def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
+    """Channels and classes get a layer each."""
+    image = source.image
+    is_region = image.kind in ("mask", "labels")
+    placed = space.place(as_kind(image, image.kind) if is_region else image)
+
+    def layer(data: Any, name: str, style: dict[str, Any], legend: dict[str, str]) -> LayerData:
+        levels = _pyramid(data, len(placed.axes))
+        options = _geometry(placed, image.axes[: data.ndim - len(placed.axes)]) | style
+        options |= {"name": name, "multiscale": len(levels) > 1}
+        options["metadata"] = {MARK: Origin(source, space, data, legend)}
+        if is_region:
+            _compile_colouring(levels)
+            return LayerData(levels if levels[1:] else paintable(data), options, "labels")
+        limits = (0, 1) if image.kind == "memberships" else contrast_limits(data)
+        return LayerData(
+            levels if levels[1:] else data, options | {"contrast_limits": limits, "rgb": False}, "image"
+        )
+
+    if is_region:
+        return [layer(placed.data, title, *_region_style(image))]
+    if image.leading_axis not in ("channel", "class") or len(placed.data) > _MOST_CHANNELS:
+        return [layer(placed.data, title, {"colormap": "gray", "blending": "translucent"}, {})]
+    count = len(placed.data)
+    colours = NAMED_COLOURS if image.kind == "memberships" else _RGB if count == 3 else _CHANNEL_COLOURS
+    names = image.names or range(first := int(image.kind == "memberships"), first + count)
+    return [
+        layer(volume, f"{title}: {name}", {"colormap": colour, "blending": "additive"}, {})
+        for volume, name, colour in zip(placed.data, names, colours, strict=False)
+    ]
+
+
+def shown_at_first(kinds: Mapping[str, str]) -> list[str]:
+    """Of results by title: the labels, or else the masks, or else the first image."""
+    for wanted in "labels", "mask":
+        if titles := [title for title, kind in kinds.items() if kind == wanted]:
+            return titles
+    return [title for title, kind in kinds.items() if kind != "table"][:1]
+
+
+def _geometry(placed: Placed, leading: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        "scale": (*[1.0] * len(leading), *placed.scale.tolist()),
+        "translate": (*[0.0] * len(leading), *placed.translate.tolist()),
+        "axis_labels": (*leading, *placed.axes),
+        "units": (*["pixel"] * len(leading), *[placed.unit or "pixel"] * len(placed.axes)),
+    }
+
+
+def _region_style(image: Image) -> tuple[dict[str, Any], dict[str, str]]:
+    """In the report's colours."""
+    style: dict[str, Any] = {"opacity": _OPACITY}
+    if image.kind == "mask":
+        return style | {"colormap": ["transparent", MASK_COLOUR]}, {}
+    if not image.names:
+        return style, {}
+    style |= {"colormap": ["transparent", *NAMED_COLOURS], "features": {"name": ["background", *image.names]}}
+    return style, dict(zip(image.names, NAMED_COLOURS, strict=False))
+
+
+def _pyramid(data: Any, rank: int) -> list[Any]:
+    """Of views, which cost nothing. napari then draws only what is on the screen."""
+    levels = [data]
+    while math.prod(shape := levels[-1].shape[-rank:]) > _MOST_VOXELS or math.prod(sorted(shape)[-2:]) > (
+        _MOST_PIXELS if len(levels) == 1 else _MOST_PIXELS // 4
+    ):
+        levels.append(levels[-1][(..., *(slice(None, None, 1 + (length > _SHORT_AXIS)) for length in shape))])
+    return levels
+
+
+def paintable(labels: np.ndarray) -> np.ndarray:
+    """A copy, with room for more labels. napari draws up to 16 bits without converting them."""
+    if labels.dtype == bool:
+        return labels.astype(np.uint8)
+    fits = labels.dtype == np.uint8 or (labels.min() >= 0 and labels.max() < 60_000)
+    return labels.astype(np.uint16 if fits else labels.dtype)
+
+
+def _compile_colouring(levels: list[np.ndarray]) -> None:
+    """For wide labels napari compiles a kernel on first use, which takes seconds."""
+    if levels[0].itemsize > 2 and (levels[1:] or levels[0].max() >= 60_000):
+        from napari.utils.colormaps import label_colormap
+
+        corner = np.zeros((4, 4), levels[0].dtype)
+        for layout in corner, corner.T, corner[::2, ::2]:
+            label_colormap().map(layout)
+
+
+def contrast_limits(data: Any) -> tuple[float, float]:
+    """From a few planes, so that a lazy or mapped array is never read whole."""
+    grid = tuple(slice(None, None, -(-length // _SAMPLED_SIDE)) for length in data.shape[-2:])
+    stack = data.shape[:-2]
+    numbers = np.unique(np.linspace(0, math.prod(stack), _SAMPLED_PLANES + 2)[1:-1].astype(int))
+    planes = [
+        np.asarray(data[(*map(int, np.unravel_index(n, stack) if stack else ()), *grid)]) for n in numbers
+    ]
+    values = np.concatenate(planes, axis=None).astype(float)
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return 0, 1
+    low, high = np.percentile(values, [0.5, 99.8]).tolist()
+    high = high if high > low else float(values.max())
+    return low, high if high > low else low + max(1, abs(low))

@@ -1,0 +1,115 @@
+"""Keep the viewer's results in step with a pipeline that changes."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from napari.layers import Layer
+from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
+
+from imgpipe.pipeline import Link, Pipeline
+from imgpipe.values import Table
+from imgpipe.viewer.background import Background, Notices
+from imgpipe.viewer.reruns import Outcome, Request, Reruns
+from imgpipe.viewer.saved import SavedCase
+from imgpipe.viewer.scene import Scene
+from imgpipe.viewer.sources import Source
+from imgpipe.viewer.space import Space
+from imgpipe.viewer.tables import Tables
+
+_TURN_SECONDS = 0.03  # of updating layers, before the window gets to answer the user
+
+
+class LiveResults(QObject):
+    progressed = Signal(str)
+    finished = Signal(object)
+
+    def __init__(
+        self, parent: QObject, viewer: Any, device: str, on_painted: Callable[[str, Layer], None]
+    ) -> None:
+        super().__init__(parent)
+        self.scene, self.tables = Scene(viewer, on_painted), Tables()
+        self._reruns, self._background = Reruns(device), Background(self)
+        self._updates: list[Callable[[], None]] = []
+        self._next_turn = QTimer(self, singleShot=True, interval=0)
+        self._next_turn.timeout.connect(self._apply)
+        self._background.failed.connect(lambda message: self.finished.emit(Outcome(error=message)))
+        for ending in self.destroyed, QCoreApplication.instance().aboutToQuit:
+            ending.connect(partial(Reruns.stop, self._reruns))
+
+    @property
+    def busy(self) -> bool:
+        return self._background.busy or bool(self._updates)
+
+    def stop(self) -> None:
+        self._reruns.stop()
+        self._background.forget()
+        self._updates.clear()
+
+    def keep_only(self, titles: Collection[str]) -> None:
+        self.scene.keep_only(titles)
+        self.tables.keep_only(titles)
+
+    def withhold(self, title: str) -> None:
+        self.scene.withhold(title)
+        self.tables.withhold(title)
+
+    def show_saved(self, case: SavedCase, titles: Collection[str]) -> None:
+        """All else belongs to another case, and is hidden until it has run again."""
+        for title in {*self.scene.titles(), *self.tables.tables} - set(titles):
+            self.withhold(title)
+        self.scene.forget_contrast()
+        for title, content in case.results.items():
+            if title in titles:
+                self.scene.put(title, content, visible=title in case.visible)
+        for title, table in case.tables.items():
+            if title in titles:
+                self.tables.put(title, table)
+
+    def update(
+        self,
+        pipeline: Pipeline,
+        sources: Mapping[str, Source],
+        space: Space | None,
+        wanted: Mapping[str, Link],
+        visible: Collection[str],
+    ) -> None:
+        """`visible` says which layers are, if they are new."""
+
+        def is_shown(title: str, key: str) -> bool:
+            return self.scene.shows(title, key) or self.tables.shows(title, key)
+
+        request = Request.of(pipeline, sources, space, wanted, is_shown)
+        reruns, background, tell = self._reruns, self._background, partial(self._tell, request)
+
+        def work() -> Outcome:
+            with Notices(partial(background.post, tell)) as notices:
+                return reruns.run(
+                    request, lambda step: background.post(tell, f"Running {step}… {notices.latest}")
+                )
+
+        self._updates.clear()
+        reruns.newest = request
+        background.start(work, partial(self._receive, visible))
+
+    def _tell(self, request: Request, text: str) -> None:
+        if self._background.busy and request is self._reruns.newest:
+            self.progressed.emit(text.strip())
+
+    def _receive(self, visible: Collection[str], outcome: Outcome) -> None:
+        self._updates = [partial(self.withhold, title) for title in outcome.missing]
+        for title, (key, content) in sorted(outcome.shown.items(), key=lambda item: item[0] not in visible):
+            if isinstance(content, Table):
+                self._updates.append(partial(self.tables.put, title, content, key))
+            else:
+                self._updates += self.scene.changes(title, content, key, title in visible)
+        self._updates.append(partial(self.finished.emit, outcome))
+        self._apply()
+
+    def _apply(self) -> None:
+        deadline = time.perf_counter() + _TURN_SECONDS
+        while self._updates and time.perf_counter() < deadline:
+            self._updates.pop(0)()
+        if self._updates:
+            self._next_turn.start()

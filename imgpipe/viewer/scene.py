@@ -1,0 +1,187 @@
+"""The layers that imgpipe keeps in a viewer, and how the viewer looks at them."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels, Layer
+
+from imgpipe.viewer.layers import MARK, LayerData
+from imgpipe.viewer.space import Space
+
+_GEOMETRY = ("scale", "translate", "axis_labels")
+_THICK = 2  # times the finest spacing
+
+
+def face(viewer: Any, space: Space) -> None:
+    """A scan is seen with the patient's right on the right, and a picture with its rows running down."""
+    viewer.scene.camera.orientation2d = "up" if space.anatomical else "down", "right"
+    compass = viewer.canvas.overlays.axes
+    compass.visible, compass.box, compass.size = space.anatomical, False, 70
+    viewer.canvas.overlays.scale_bar.visible = True
+
+
+def slice_across(viewer: Any, axis: int) -> None:
+    """Of the last three axes. The other two keep their order, so that a head stays upright."""
+    *leading, first, second, third = range(viewer.dims.ndim)
+    plane = [first, second, third]
+    viewer.dims.order = (*leading, plane.pop(axis), *plane)
+    viewer.reset_view()
+
+
+def frame(viewer: Any, layer: Layer) -> None:
+    """Go to the middle of a layer, in the plane that it was scanned in."""
+    if layer.ndim > 2:
+        coarseness = np.where(np.array(layer.level_shapes[0][-3:]) == 1, np.inf, layer.scale[-3:])
+        if coarseness.max() >= _THICK * coarseness.min():
+            slice_across(viewer, int(coarseness.argmax()))
+    middle = layer.data_to_world([length // 2 for length in layer.level_shapes[0][: layer.ndim]])
+    viewer.dims.set_point(range(-layer.ndim, 0), middle)
+    viewer.reset_view()
+
+
+@dataclass
+class _Group:
+    visible: bool  # when its layers are added
+    layers: list[Layer] = field(default_factory=list)
+    key: str = ""  # of the result that they show
+    withheld: list[Layer] = field(default_factory=list)  # hidden, since that result is gone
+
+
+class Scene:
+    """Layers by title. They are updated in place, which is quick and keeps the user's colours and order.
+
+    A layer that the user paints on is theirs from then on.
+    """
+
+    def __init__(self, viewer: Any, on_painted: Callable[[str, Layer], None]) -> None:
+        self._viewer, self._on_painted = viewer, on_painted
+        self._groups: dict[str, _Group] = {}
+        self._given_limits: dict[int, list[float]] = {}
+
+    def __contains__(self, title: str) -> bool:
+        return bool(self.layers(title))
+
+    def titles(self) -> list[str]:
+        return list(self._groups)
+
+    def layers(self, title: str) -> list[Layer]:
+        group = self._groups.get(title)
+        return [layer for layer in group.layers if layer in self._viewer.layers] if group else []
+
+    def title_of(self, layer: Layer) -> str | None:
+        return next((title for title, group in self._groups.items() if layer in group.layers), None)
+
+    def shows(self, title: str, key: str) -> bool:
+        return title in self and self._groups[title].key == key
+
+    def put(self, title: str, content: list[LayerData], key: str = "", visible: bool = True) -> None:
+        for change in self.changes(title, content, key, visible):
+            change()
+
+    def changes(
+        self, title: str, content: list[LayerData], key: str, visible: bool
+    ) -> list[Callable[[], None]]:
+        """One for each layer, so that the window can answer between them. `visible` is for a new title."""
+
+        def change(number: int) -> None:
+            if not number:
+                self._begin(title, content, visible)
+            if not (group := self._groups.get(title)):  # the user has taken it meanwhile
+                return
+            if number < len(group.layers):
+                self._update(group.layers[number], content[number])
+            else:
+                group.layers.append(self._add(content[number], group.visible))
+            if number == len(content) - 1:
+                for layer in group.withheld:
+                    layer.visible = True
+                group.key, group.withheld = key, []
+
+        return [partial(change, number) for number in range(len(content))]
+
+    def _begin(self, title: str, content: list[LayerData], visible: bool) -> None:
+        layers = self.layers(title)
+        if len(layers) == len(content) and all(map(_fits, layers, content)):
+            self._groups[title].key = ""
+            return
+        if layers:
+            visible = bool(self._groups[title].withheld) or any(layer.visible for layer in layers)
+        self.remove(title)
+        self._groups[title] = _Group(visible)
+
+    def withhold(self, title: str) -> None:
+        if group := self._groups.get(title):
+            group.key, group.withheld = "", group.withheld + [each for each in group.layers if each.visible]
+            for layer in group.withheld:
+                layer.visible = False
+
+    def release(self, title: str) -> None:
+        for layer in self._groups.pop(title).layers:
+            self._given_limits.pop(id(layer), None)
+
+    def remove(self, title: str) -> None:
+        if title in self._groups:
+            layers = self.layers(title)
+            self.release(title)
+            for layer in layers:
+                self._viewer.layers.remove(layer)
+
+    def keep_only(self, titles: Collection[str]) -> None:
+        for title in self._groups.keys() - set(titles):
+            self.remove(title)
+
+    def forget_contrast(self) -> None:
+        """The next update sets every layer's limits, also those that the user chose."""
+        self._given_limits.clear()
+
+    def _add(self, new: LayerData, visible: bool) -> Layer:
+        layer = Layer.create(new.data, new.options | {"visible": visible}, new.type)
+        layers = self._viewer.layers
+        # An opaque image would hide the labels.
+        place = len(layers) if new.type == "labels" else _below_labels(layers)
+        selected = list(layers.selection)
+        layers.insert(place, layer)
+        if not visible:
+            layers.selection = selected
+        if isinstance(layer, Labels):
+            layer.events.paint.connect(self._painted)
+        else:
+            self._given_limits[id(layer)] = list(layer.contrast_limits)
+        return layer
+
+    def _update(self, layer: Layer, new: LayerData) -> None:
+        names = layer.metadata[MARK].legend if MARK in layer.metadata else None
+        layer.metadata.update(new.options["metadata"])
+        layer.data = new.data
+        for name in _GEOMETRY:
+            if tuple(getattr(layer, name)) != new.options[name]:
+                setattr(layer, name, new.options[name])
+        if isinstance(layer, Labels):
+            if names != layer.metadata[MARK].legend:
+                layer.features = new.options.get("features", {})
+        elif self._given_limits.get(id(layer), limits := list(layer.contrast_limits)) == limits:
+            layer.contrast_limits_range = layer.contrast_limits = new.options["contrast_limits"]
+            self._given_limits[id(layer)] = list(layer.contrast_limits)
+
+    def _painted(self, event: Any) -> None:
+        if title := self.title_of(event.source):
+            self.release(title)
+            self._on_painted(title, event.source)
+
+
+def _fits(layer: Layer, new: LayerData) -> bool:
+    options = new.options
+    origin = layer.metadata.get(MARK)
+    return (
+        origin is not None
+        and (isinstance(layer, Labels), layer.multiscale) == (new.type == "labels", options["multiscale"])
+        and layer.ndim == len(options["scale"])
+        and origin.space.unit == options["metadata"][MARK].space.unit
+    )
+
+
+def _below_labels(layers: Any) -> int:
+    return max((place + 1 for place, layer in enumerate(layers) if not isinstance(layer, Labels)), default=0)
