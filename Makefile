@@ -4,6 +4,8 @@ EXTRAS ?=
 BIN := .venv/bin
 # One CuPy at a time: without a GPU extra, tests take the one that only compiles kernels.
 TEST_EXTRAS := $(or $(EXTRAS),$(if $(filter Linux,$(shell uname)),cuda-check,dev))
+# napari's windows open on a virtual screen if there is one.
+SCREEN := $(if $(shell command -v xvfb-run),xvfb-run -a -s "-screen 0 1600x1000x24")
 
 .PHONY: demo test lint benchmark
 
@@ -11,7 +13,7 @@ demo: .venv/.installed-$(EXTRAS)
 	$(BIN)/imgpipe demo
 
 test: .venv/.dev-$(TEST_EXTRAS)
-	$(BIN)/pytest
+	$(SCREEN) $(BIN)/pytest
 
 lint: .venv/.dev-$(TEST_EXTRAS)
 	$(BIN)/ruff check .
@@ -23,6 +25,7 @@ benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.formats
+	$(SCREEN) $(BIN)/python -m benchmarks.panel
 	$(BIN)/python -m benchmarks.cohorts --peers .venv-peers/bin/python
 
 $(BIN)/python:

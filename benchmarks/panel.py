@@ -16,7 +16,7 @@ import numpy as np
 from qtpy.QtCore import QEventLoop, Qt, QTimer
 
 import imgpipe
-from benchmarks.data import data_folder, head_path
+from benchmarks.data import data_folder, head_path, mirrored_to
 from imgpipe.files import SAMPLES, shipped
 from imgpipe.viewer.panel import Panel
 from imgpipe.viewer.window import open_window
@@ -84,9 +84,8 @@ def trials(folder: Path) -> Iterator[tuple[str, Path, str, dict[str, Change]]]:
         yield "Oblique head", head_path("uih_3t"), "brain-tissue", head
     small = shipped("data") / SAMPLES["nuclei"]
     yield "Small nuclei", small, "nuclei", nuclei | {"a stroke on the markers": stroke("markers")}
-    tile = imgpipe.read(small).data
     for side in 2048, 8192:
-        imgpipe.write(np.pad(tile, [(0, side - n) for n in tile.shape], "symmetric"), folder / "tiled.tif")
+        imgpipe.write(mirrored_to(imgpipe.read(small).data, side), folder / "tiled.tif")
         yield f"{side:,}² nuclei", folder / "tiled.tif", "nuclei", nuclei
 
 

@@ -200,3 +200,14 @@ def test_cuda_without_a_gpu_says_why_and_what_to_install(command, preamble, advi
 def test_help_imports_nothing_heavy():
     done = in_a_new_process("main(['run', '--help']); assert 'numpy' not in sys.modules")
     assert (done.returncode, "--device" in done.stdout) == (0, True)
+
+
+def test_viewing_without_napari_or_a_screen_is_refused_before_any_work(command, monkeypatch):
+    monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setattr("imgpipe.viewer.find_spec", lambda name: None)
+    assert "pip install '.[napari]'" in command("demo --view", status=2)
+    monkeypatch.setattr("imgpipe.viewer.find_spec", lambda name: True)
+    for name in "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM":
+        monkeypatch.delenv(name, raising=False)
+    assert "no screen" in command("run nuclei none.tif -o out --view", status=2)
+    assert not Path("demo-out").exists()

@@ -1,5 +1,6 @@
 """Check a pipeline file and build its graph. Nothing in the file is ever run as code."""
 
+import heapq
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -151,13 +152,22 @@ class _Loader:
                 if source not in nodes:
                     reference.fail(f"No input or step is called '{source}'. {suggest(source, nodes)}")
                 needs[name].append(source)
+        sorter = TopologicalSorter(needs)
         try:
-            return list(TopologicalSorter(needs).static_order())
+            sorter.prepare()
         except CycleError as error:
             cycle = error.args[1]
             nodes[cycle[0]].fail(
                 f"These feed each other in a cycle: {' → '.join(cycle)}. Link one of them elsewhere."
             )
+        # As the file lists them, where their links allow that.
+        names, places = list(nodes), {name: place for place, name in enumerate(nodes)}
+        ready: list[int] = []
+        while sorter.is_active():
+            for name in sorter.get_ready():
+                heapq.heappush(ready, places[name])
+            yield (name := names[heapq.heappop(ready)])
+            sorter.done(name)
 
     def _link(self, node: Node, port: Port | None = None) -> Link:
         name = node.text("The name of an input or a step")

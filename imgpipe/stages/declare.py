@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from pkgutil import resolve_name
-from typing import Any, get_args, get_type_hints, overload
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PydanticUserError, create_model
 
 from imgpipe.errors import UsageError
 from imgpipe.stages import scale
@@ -83,7 +83,7 @@ class Stage:
             if name not in self.ports:
                 default = given.default.plain() if isinstance(given.default, Length) else given.default
                 field = Field(... if default is given.empty else default, description=self.help.get(name))
-                fields[name] = self._hints[name], field
+                fields[name] = _read_from_text(self._hints[name]), field
         config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
         try:
             return create_model(self.name, __config__=config, **fields)
@@ -110,6 +110,20 @@ class Stage:
     @property
     def maps_over_volumes(self) -> bool:
         return not self.whole and [port.kind for port in self.results.values()] in (["intensity"], ["any"])
+
+
+def _read_from_text(hint: Any) -> Any:
+    """Values arrive as text, and pydantic would not take "2" for a Literal's 2."""
+    spelt = {str(choice).lower(): choice for choice in _choices(hint) if not isinstance(choice, str)}
+    if not spelt:
+        return hint
+    return Annotated[hint, BeforeValidator(lambda given: spelt.get(str(given).lower(), given))]
+
+
+def _choices(hint: Any) -> list[Any]:
+    if get_origin(hint) is Literal:
+        return list(get_args(hint))
+    return [choice for part in get_args(hint) for choice in _choices(part)]
 
 
 @overload

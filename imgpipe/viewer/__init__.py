@@ -22,23 +22,26 @@ def view(*things: Any, pipeline: str | PathLike[str] | None = None, device: str 
         pipeline: A YAML file or a built-in's name, to run on the images.
         device: "auto", "cpu" or "cuda".
     """
-    check_can_view()
-    from imgpipe.viewer.window import open_window, run_until_closed
-
     named = [
         each for thing in things for each in (thing.items() if isinstance(thing, Mapping) else [("", thing)])
     ]
-    viewer = open_window(named, pipeline, device).viewer
-    run_until_closed()
-    return viewer
+    return _show(named, pipeline, device)
 
 
 def view_run(out: Path, cases: Collection[str], device: str) -> None:
     """At the worst of this run's cases, though the folder may hold others."""
-    from imgpipe.viewer.window import open_window, run_until_closed
+    _show([("", out)], None, device, frozenset(cases))
 
-    open_window([("", out)], None, device, frozenset(cases))
-    run_until_closed()
+
+def _show(*arguments: Any) -> Any:
+    check_can_view()
+    import napari
+
+    from imgpipe.viewer.window import open_window
+
+    viewer = open_window(*arguments).viewer
+    napari.run()
+    return viewer
 
 
 def check_can_view() -> None:

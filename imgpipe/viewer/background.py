@@ -1,5 +1,6 @@
 """Work on another thread, with its results handed to the window's."""
 
+import gc
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +8,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
 
 from imgpipe.compute.interrupts import Interrupted
 from imgpipe.errors import explain
+
+_LULL_MS = 20_000
 
 
 class Background(QObject):
@@ -40,11 +43,11 @@ class Background(QObject):
         def attempt() -> None:
             try:
                 if self._latest is ticket:
-                    self.post(answer, then, work())
+                    self._post(answer, then, work())
             except Interrupted:
                 pass
             except Exception as error:
-                self.post(answer, lambda message: self.failed.emit(message), explain(error))
+                self._post(answer, lambda message: self.failed.emit(message), explain(error))
 
         self._pool.submit(attempt)
 
@@ -55,8 +58,7 @@ class Background(QObject):
     def forget(self) -> None:
         self._latest = None
 
-    def post(self, function: Callable[..., None], *arguments: Any) -> None:
-        """From any thread."""
+    def _post(self, function: Callable[..., None], *arguments: Any) -> None:
         with suppress(RuntimeError):  # the window has closed
             self._posted.emit(partial(function, *arguments))
 
@@ -65,19 +67,30 @@ class Background(QObject):
 
 
 class Notices(logging.Handler):
-    """While entered, it passes on what imgpipe has to say, such as that it is compiling."""
+    """While entered, it keeps the last thing that imgpipe said, such as that it is compiling."""
 
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        super().__init__()
-        self._tell, self.latest = tell, ""
+    latest = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.latest = record.getMessage()
-        self._tell(self.latest)
 
-    def __enter__(self) -> "Notices":
+    def __enter__(self) -> None:
         logging.getLogger("imgpipe").addHandler(self)
-        return self
 
     def __exit__(self, *error: object) -> None:
         logging.getLogger("imgpipe").removeHandler(self)
+        self.latest = ""
+
+
+class ShortCollections(QTimer):
+    """Python's collector stops all threads for 0.3 s to walk napari's objects. Skip those until a lull."""
+
+    def __init__(self, parent: QObject, is_busy: Callable[[], bool]) -> None:
+        super().__init__(parent, singleShot=True, interval=_LULL_MS)
+        self.timeout.connect(lambda: self.start() if is_busy() else gc.unfreeze())
+        self.destroyed.connect(lambda: gc.unfreeze())
+
+    def keep(self) -> None:
+        if not self.isActive():
+            gc.freeze()
+        self.start()

@@ -4,8 +4,9 @@ from typing import Any
 
 from napari.layers import Layer
 
+from imgpipe.viewer.looking import face, frame
 from imgpipe.viewer.saved import SavedCase
-from imgpipe.viewer.scene import Scene, face, frame
+from imgpipe.viewer.scene import Scene
 
 
 class CaseLayers:
@@ -27,7 +28,7 @@ class CaseLayers:
         self._show_painted(False)
         self._case = case.record.case, next(iter(case.record.inputs.values()), "")
         self._scene.keep_only(case.inputs)
-        self._scene.forget_contrast()
+        self._scene.turn_to_another_case()
         for number, (name, content) in enumerate(case.inputs.items()):
             self._scene.put(name, content, visible=not number)
         self._show_painted(True)

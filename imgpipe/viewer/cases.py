@@ -52,6 +52,10 @@ class CaseBar(QWidget):
         self.message.say(f"Reading {path}…")
         self._reader.start(partial(SavedResults, path), self.open)
 
+    def reload(self) -> None:
+        if self.results:
+            self._go(self.menu.currentIndex())
+
     def step(self, by: int) -> None:
         self.menu.setCurrentIndex(max(0, min(self.menu.currentIndex() + by, self.menu.count() - 1)))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from qtpy.QtCore import QSignalBlocker
+from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from imgpipe.pipeline.editing import as_yaml
@@ -90,7 +90,7 @@ class Number(QWidget):
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.slider)
-        layout.addWidget(self.field)
+        layout.addWidget(self.field, alignment=Qt.AlignmentFlag.AlignRight)
         self._centre_slider()
         self.slider.valueChanged.connect(self._slid)
 
@@ -109,7 +109,7 @@ class Number(QWidget):
         low = form.get("minimum", form.get("exclusiveMinimum", 0 if is_length else -math.inf))
         high = form.get("maximum", form.get("exclusiveMaximum", math.inf))
         usable = low <= value <= high and abs(value) < 1e100
-        self.slider.setEnabled(usable)
+        self.slider.setVisible(usable)
         if not (match and usable):
             return
         reach = max(_REACH * abs(value), 10 if is_whole else 1e-100) if value or is_whole else _REACH

@@ -1,7 +1,7 @@
 """A pipeline with the changes made to it in the panel."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,50 +14,40 @@ from imgpipe.results.record import Record
 
 @dataclass(frozen=True)
 class Draft:
-    source: str
+    original: Pipeline  # as its file has it
     settings: Mapping[str, str] = field(default_factory=dict)  # as `--set` takes them
 
     @cached_property
-    def original(self) -> Pipeline:
-        return load_pipeline(self.source)
-
-    @cached_property
     def pipeline(self) -> Pipeline:
-        return load_pipeline(
-            self.source, {name: parse_value(text, name) for name, text in self.settings.items()}
-        )
+        nodes = {name: parse_value(text, name) for name, text in self.settings.items()}
+        return load_pipeline(self.original.source, nodes) if nodes else self.original
 
     def with_setting(self, name: str, text: str) -> "Draft":
         settings = {**self.settings, name: text}
         if text == as_yaml(self.original.plain_parameters().get(name)):
             del settings[name]
-        return replace(self, settings=settings)
+        return Draft(self.original, settings)
 
     def reloaded(self) -> "Draft":
         """From the file as it is now, without the settings that it has no place for."""
-        known = load_pipeline(self.source).plain_parameters()
-        return Draft(self.source, {name: text for name, text in self.settings.items() if name in known})
+        original = load_pipeline(self.original.source)
+        known = original.plain_parameters()
+        return Draft(original, {name: text for name, text in self.settings.items() if name in known})
 
     def changes(self) -> dict[str, Any]:
         """The values that differ from the file's."""
-        before = self.original.plain_parameters()
-        return {
-            name: value for name, value in self.pipeline.plain_parameters().items() if value != before[name]
-        }
+        now, before = self.pipeline.plain_parameters(), self.original.plain_parameters()
+        return {name: now[name] for name in self.settings if now[name] != before[name]}
 
     @classmethod
     def recorded_in(cls, record: Record) -> "Draft":
         """The pipeline and the settings that made a case."""
-        steps = record.pipeline["steps"]
+        original, steps = load_pipeline(record.pipeline_file), record.pipeline["steps"]
         recorded = {f"{step}.{key}": value for step in steps for key, value in steps[step].items()}
-        settings = {
-            name: as_yaml(recorded[name])
-            for name, value in load_pipeline(record.pipeline_file).plain_parameters().items()
-            if recorded.get(name, value) != value
-        }
-        draft = cls(record.pipeline_file, settings)
+        differing = [
+            name for name, value in original.plain_parameters().items() if recorded.get(name, value) != value
+        ]
+        draft = cls(original, {name: as_yaml(recorded[name]) for name in differing})
         if draft.pipeline.plan(record.inputs).resolved() != record.pipeline:
-            raise UsageError(
-                f"The steps of {record.pipeline_file} have changed since these results were made."
-            )
+            raise UsageError(f"The steps of {record.pipeline_file} have changed.")
         return draft

@@ -15,6 +15,7 @@ from imgpipe.viewer.space import Space
 from imgpipe.viewer.widgets import Choice, button, explain_with, label
 
 _REPLACED = ("data", "scale", "translate", "rotate", "shear", "affine", "units")
+_SCROLLING_MS = 40  # between slices, so that they are not each checked for edits
 _MOST_VOLUMES = 1_000_000
 
 
@@ -31,7 +32,7 @@ class Inputs(QWidget):
         self._layers: dict[str, Layer] = {}
         self._taken: dict[str, LayerInput] = {}
         self._picked: tuple[Source, int, Source] | None = None
-        self._view: Any = None
+        self.takes_new_layers = True
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
         self.volume = QSpinBox(self, minimum=-1, maximum=_MOST_VOLUMES, value=-1, specialValueText="all")
@@ -40,14 +41,16 @@ class Inputs(QWidget):
         self.volume.hide()
         # Events come in bursts, and before napari has applied what they announce.
         self._soon = QTimer(self, singleShot=True, interval=0)
-        self._soon.timeout.connect(self._check)
+        self._after_redraws = QTimer(self, singleShot=True, interval=_SCROLLING_MS)
+        for timer in self._soon, self._after_redraws:
+            timer.timeout.connect(self._check)
         viewer.layers.events.inserted.connect(self._on_added)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.layers.events.renamed.connect(self._list_layers)
 
     @property
     def busy(self) -> bool:
-        return self._soon.isActive()
+        return self._soon.isActive() or self._after_redraws.isActive()
 
     @property
     def space(self) -> Space | None:
@@ -60,6 +63,7 @@ class Inputs(QWidget):
         return dict(self._layers)
 
     def sources(self) -> dict[str, Source]:
+        self._forget_stale()
         sources = {name: taken.source for name, taken in self._take().items()}
         first, number = next(iter(self._declared), ""), self.volume.value()
         if first in sources and number >= 0:
@@ -110,7 +114,14 @@ class Inputs(QWidget):
         self._list_layers()
 
     def choose(self, name: str, layer: Layer | None) -> None:
-        self.bind({**self._layers, name: layer})
+        """Another scan drops the optional inputs, which were made for the last one."""
+        is_other_scan = name == next(iter(self._declared)) and self._layers.get(name) not in (None, layer)
+        kept = {
+            key: each
+            for key, each in self._layers.items()
+            if not (is_other_scan and self._declared[key].default)
+        }
+        self.bind({**kept, name: layer})
         self.changed.emit()
 
     def _events(self, layer: Layer) -> list[tuple[Any, Callable[..., None]]]:
@@ -143,15 +154,15 @@ class Inputs(QWidget):
             self._on_replaced(event)
 
     def _on_redrawn(self, event: Any) -> None:
-        dims = self._viewer.dims
-        before, self._view = self._view, (dims.point, dims.order, dims.ndisplay)
-        if before in (None, self._view):
-            self._soon.start()
+        self._after_redraws.start()
 
-    def _check(self) -> None:
+    def _forget_stale(self) -> None:
         for name in [name for name, taken in self._taken.items() if taken.is_stale()]:
             self._forget(name)
-        filled = self._fill_gaps()
+
+    def _check(self) -> None:
+        self._forget_stale()
+        filled = self.takes_new_layers and self._fill_gaps()
         if filled or self._taken.keys() != self._layers.keys():
             self.changed.emit()
 

@@ -11,7 +11,9 @@ from napari.layers import Labels, Layer
 
 from imgpipe.errors import DataError
 from imgpipe.io.common import affine_from, without_colour
+from imgpipe.stages.geometry import resample_like
 from imgpipe.values import Image
+from imgpipe.values.conform import on_grid_of
 from imgpipe.values.image import LEADING_AXES, MILLIMETRES
 from imgpipe.values.length import known_unit
 from imgpipe.viewer.layers import MARK, Origin
@@ -50,14 +52,12 @@ class LayerInput:
         ):
             self.source: Source = origin.source
         else:
-            self.source = Source(
-                layer.name, self._fetcher(first, origin.source.image.names if origin else ())
-            )
+            self.source = Source(layer.name, self._fetcher(first, origin))
 
     def is_stale(self) -> bool:
         return is_paintable(self.layer) and not np.array_equal(self.layer.data, self._voxels)
 
-    def _fetcher(self, first: "LayerInput | None", names: tuple[str, ...]) -> Callable[[], Image]:
+    def _fetcher(self, first: "LayerInput | None", origin: Origin | None) -> Callable[[], Image]:
         """What it needs of the layer is taken now, on the window's thread. A lazy array is read later."""
         layer, voxels, own_space = self.layer, self._voxels, self.space
         name, is_colour, is_labels = layer.name, getattr(layer, "rgb", False), isinstance(layer, Labels)
@@ -87,9 +87,24 @@ class LayerInput:
             else:
                 affine = affine_from(steps * factor, corner[-rank:] * factor)
                 image = Image(data, affine, unit, axes=(*extra, *"zyx"[-rank:]))
-            return replace(image, kind="labels", names=names) if is_labels else image
+            if not is_labels:
+                return image
+            image = replace(image, kind="labels")
+            return _mended(origin, image) if origin and origin.pristine.shape == data.shape else image
 
         return fetch
+
+
+def _mended(origin: Origin, painted: Image) -> Image:
+    """On the original's grid. If it was resampled to be shown, only the strokes are carried back."""
+    original = origin.source.image
+    try:
+        return replace(on_grid_of(painted, original), names=original.names)
+    except DataError:
+        changed = resample_like(painted.with_data(painted.data != origin.pristine, "mask"), original)
+    return original.with_data(
+        np.where(changed.data, resample_like(painted, original).data, original.data), "labels", original.names
+    )
 
 
 def _in_memory(voxels: Any, name: str) -> np.ndarray:

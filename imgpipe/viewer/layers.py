@@ -1,8 +1,9 @@
 """An image as napari layers. This does the slow part, so that any thread can, and touches no window."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,10 @@ class LayerData(NamedTuple):
     data: Any
     options: dict[str, Any]
     type: str
+
+    @property
+    def origin(self) -> "Origin":
+        return self.options["metadata"][MARK]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +61,7 @@ def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
         options |= {"name": name, "multiscale": len(levels) > 1}
         options["metadata"] = {MARK: Origin(source, space, data, legend)}
         if is_region:
-            _compile_colouring(levels)
+            _warm_up_napari(levels)
             return LayerData(levels if levels[1:] else paintable(data), options, "labels")
         limits = (0, 1) if image.kind == "memberships" else contrast_limits(data)
         return LayerData(
@@ -74,6 +79,16 @@ def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
         layer(volume, f"{title}: {name}", {"colormap": colour, "blending": "additive"}, {})
         for volume, name, colour in zip(placed.data, names, colours, strict=False)
     ]
+
+
+def stacked(contents: Iterable[tuple[list[LayerData], bool]]) -> list[LayerData]:
+    """From each image's layers and whether they are visible. Labels go above the images."""
+    layers = [
+        layer._replace(options=layer.options | {"visible": visible})
+        for content, visible in contents
+        for layer in content
+    ]
+    return sorted(layers, key=lambda layer: layer.type == "labels")
 
 
 def shown_at_first(kinds: Mapping[str, str]) -> list[str]:
@@ -122,8 +137,9 @@ def paintable(labels: np.ndarray) -> np.ndarray:
     return labels.astype(np.uint16 if fits else labels.dtype)
 
 
-def _compile_colouring(levels: list[np.ndarray]) -> None:
-    """For wide labels napari compiles a kernel on first use, which takes seconds."""
+def _warm_up_napari(levels: list[np.ndarray]) -> None:
+    """On first use, napari imports pandas for labels, and compiles a kernel for wide ones."""
+    import_module("pandas")
     if levels[0].itemsize > 2 and (levels[1:] or levels[0].max() >= 60_000):
         from napari.utils.colormaps import label_colormap
 

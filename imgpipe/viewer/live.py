@@ -10,7 +10,7 @@ from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
 
 from imgpipe.pipeline import Link, Pipeline
 from imgpipe.values import Table
-from imgpipe.viewer.background import Background, Notices
+from imgpipe.viewer.background import Background, Notices, ShortCollections
 from imgpipe.viewer.reruns import Outcome, Request, Reruns
 from imgpipe.viewer.saved import SavedCase
 from imgpipe.viewer.scene import Scene
@@ -18,7 +18,8 @@ from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 from imgpipe.viewer.tables import Tables
 
-_TURN_SECONDS = 0.03  # of updating layers, before the window gets to answer the user
+_PROGRESS_MS = 250  # a quicker run is not slowed by redrawing the window for each step
+_TURN_SECONDS = 0.04  # of updating layers, before the window gets to answer the user
 
 
 class LiveResults(QObject):
@@ -34,6 +35,9 @@ class LiveResults(QObject):
         self._updates: list[Callable[[], None]] = []
         self._next_turn = QTimer(self, singleShot=True, interval=0)
         self._next_turn.timeout.connect(self._apply)
+        self._notices, self._progress = Notices(), QTimer(self, interval=_PROGRESS_MS)
+        self._progress.timeout.connect(self._tell_progress)
+        self._collections = ShortCollections(self, lambda: self.busy)
         self._background.failed.connect(lambda message: self.finished.emit(Outcome(error=message)))
         for ending in self.destroyed, QCoreApplication.instance().aboutToQuit:
             ending.connect(partial(Reruns.stop, self._reruns))
@@ -59,13 +63,14 @@ class LiveResults(QObject):
         """All else belongs to another case, and is hidden until it has run again."""
         for title in {*self.scene.titles(), *self.tables.tables} - set(titles):
             self.withhold(title)
-        self.scene.forget_contrast()
+        self.scene.turn_to_another_case()
         for title, content in case.results.items():
             if title in titles:
                 self.scene.put(title, content, visible=title in case.visible)
         for title, table in case.tables.items():
             if title in titles:
                 self.tables.put(title, table)
+        self.scene.settle()
 
     def update(
         self,
@@ -80,22 +85,26 @@ class LiveResults(QObject):
         def is_shown(title: str, key: str) -> bool:
             return self.scene.shows(title, key) or self.tables.shows(title, key)
 
+        self._collections.keep()
         request = Request.of(pipeline, sources, space, wanted, is_shown)
-        reruns, background, tell = self._reruns, self._background, partial(self._tell, request)
+        reruns, notices = self._reruns, self._notices
 
         def work() -> Outcome:
-            with Notices(partial(background.post, tell)) as notices:
-                return reruns.run(
-                    request, lambda step: background.post(tell, f"Running {step}… {notices.latest}")
-                )
+            with notices:
+                return reruns.run(request)
 
         self._updates.clear()
         reruns.newest = request
-        background.start(work, partial(self._receive, visible))
+        self._background.start(work, partial(self._receive, visible))
+        if not self._progress.isActive():
+            self._progress.start()
 
-    def _tell(self, request: Request, text: str) -> None:
-        if self._background.busy and request is self._reruns.newest:
-            self.progressed.emit(text.strip())
+    def _tell_progress(self) -> None:
+        if self._background.busy:
+            step = self._reruns.step
+            self.progressed.emit(f"Running{f' {step}' if step else ''}…\n{self._notices.latest}".strip())
+        else:
+            self._progress.stop()
 
     def _receive(self, visible: Collection[str], outcome: Outcome) -> None:
         self._updates = [partial(self.withhold, title) for title in outcome.missing]
@@ -104,7 +113,7 @@ class LiveResults(QObject):
                 self._updates.append(partial(self.tables.put, title, content, key))
             else:
                 self._updates += self.scene.changes(title, content, key, title in visible)
-        self._updates.append(partial(self.finished.emit, outcome))
+        self._updates += [self.scene.settle, partial(self.finished.emit, outcome)]
         self._apply()
 
     def _apply(self) -> None:

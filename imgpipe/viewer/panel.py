@@ -42,7 +42,8 @@ class Panel(QWidget):
         self.draft: Draft | None = None
         self.steps: StepList | None = None
         self._recorded: Draft | None = None  # what made the case in view
-        self._saved: set[str] = set()  # titles that show files, until the user changes something
+        self._from_files: set[str] = set()  # titles that show files, until the user changes something
+        self._receipt = ""
         self._ticks: dict[Link, bool] = {}
         self._titles: Titles | None = None
 
@@ -52,6 +53,7 @@ class Panel(QWidget):
         self._case_layers, self._writer = CaseLayers(viewer), Background(self)
         self._watcher, self._scroller = QFileSystemWatcher(self), QScrollArea(widgetResizable=True)
         self._lay_out()
+        self.status.say("Choose a pipeline to run on the image in view.")
 
         self.chooser.pipeline_chosen.connect(self.open_pipeline)
         self.chooser.results_chosen.connect(self.cases.open_folder)
@@ -76,7 +78,7 @@ class Panel(QWidget):
 
     def open_pipeline(self, source: str | PathLike[str]) -> None:
         with self._showing_errors():
-            self._take(Draft(load_pipeline(source).source))
+            self._take(Draft(load_pipeline(source)))
             self._ticks.clear()
             self._changed()
 
@@ -84,7 +86,10 @@ class Panel(QWidget):
         with self._showing_errors():
             load_plugin(path)
             self.status.say(f"Loaded the stages in {path.name}.")
-            self._reload()
+            if self.draft:
+                self._reload()
+            else:
+                self.cases.reload()
 
     def set(self, name: str, text: str) -> None:
         """As `--set name=text` does."""
@@ -95,8 +100,8 @@ class Panel(QWidget):
 
     def tick(self, link: Link, shown: bool) -> None:
         self._ticks[link] = shown
-        if self._titles:
-            self._saved.discard(self._titles.of[link])
+        if self._titles and link in self._titles.of:
+            self._from_files.discard(self._titles.of[link])
         self._rerun()
 
     def paint(self, name: str) -> None:
@@ -115,10 +120,15 @@ class Panel(QWidget):
     def save(self, path: Path) -> None:
         assert self.draft
         with self._showing_errors():
-            save_draft(self.draft, path)
-            self._take(Draft(load_pipeline(path).source))
+            self._reload()
+            save_draft(self.draft.reloaded(), path)
+            self._take(Draft(load_pipeline(path)))
             work = partial(save_inputs, self.draft, self.inputs.sources(), path)
-            self._writer.start(work, lambda command: self.status.say(f"Saved. To run it:\n{command}"))
+            self._writer.start(work, self._tell_saved)
+
+    def _tell_saved(self, command: str) -> None:
+        self._receipt = f"Saved. To run it:\n{command}"
+        self.status.say(self._receipt)
 
     def _lay_out(self) -> None:
         self._scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -172,7 +182,8 @@ class Panel(QWidget):
         return wanted
 
     def _changed(self) -> None:
-        self._saved.clear()
+        self._from_files.clear()
+        self._receipt = ""
         self._rerun()
 
     def _rerun(self) -> None:
@@ -185,11 +196,11 @@ class Panel(QWidget):
             return self.status.say(str(error), "failed")
         wanted = self._title(pipeline)
         assert self._titles
-        self.live.keep_only({*wanted, *self._saved})
+        self.live.keep_only({*wanted, *self._from_files})
         sources = self.inputs.sources()
         if missing := [name for name in pipeline.required if name not in sources]:
             self.live.stop()
-            for title in wanted.keys() - self._saved:
+            for title in wanted.keys() - self._from_files:
                 self.live.withhold(title)
             return self.status.say(f"Open an image, and choose its layer for '{missing[0]}'.")
         outputs = {title: link.kind for title, link in wanted.items() if title in pipeline.outputs}
@@ -197,7 +208,7 @@ class Panel(QWidget):
             *shown_at_first(outputs),
             *(title for title, link in wanted.items() if link in self._ticks),
         }
-        if self._saved:
+        if self._from_files:
             wanted = {
                 title: link for title, link in wanted.items() if title not in outputs or link in self._ticks
             }
@@ -209,15 +220,18 @@ class Panel(QWidget):
         self.steps.show_run(trace.seconds, outcome.failed_step)
         took = duration(sum(trace.seconds.values()))
         ran = f"Ran {plural(len(trace.seconds), 'step')} in {took} on {trace.device}."
-        summary = "These are the saved results." if self._saved else ran if trace.seconds else "Up to date."
+        summary = (
+            "These are the saved results." if self._from_files else ran if trace.seconds else "Up to date."
+        )
         status = "failed" if outcome.error else "warning" if trace.warnings else "ok"
-        self.status.say("\n".join([outcome.error or summary, *trace.warnings]), status)
+        self.status.say("\n".join([outcome.error or self._receipt or summary, *trace.warnings]), status)
 
     def _show_case(self, case: SavedCase) -> None:
         """Changes that the user has made carry over to the new case."""
         self.live.stop()
         chosen, problem = self.inputs.layers(), ""
         self.inputs.bind({})
+        self.inputs.takes_new_layers, self._receipt = False, ""
         layers, is_painted = self._case_layers.turn_to(case, chosen)
         if unchanged := self.draft == self._recorded:
             try:
@@ -226,12 +240,13 @@ class Panel(QWidget):
                 self._recorded, problem = None, f"The pipeline of these results cannot be run here. {error}"
             if self._recorded != self.draft:
                 self._take(self._recorded)
-        self.inputs.bind(layers)
-        self._saved = {*case.results, *case.tables} if unchanged and not is_painted else set()
-        self.live.show_saved(case, self._saved)
+        scan = layers.pop(next(iter(case.record.inputs)), None)
+        self.inputs.bind({self.draft.original.first_input: scan, **layers} if self.draft else {})
+        self._from_files = {*case.results, *case.tables} if unchanged and not is_painted else set()
+        self.live.show_saved(case, self._from_files)
         self.status.say(problem, "warning")
         if not self.draft:
-            self.live.keep_only(self._saved)
+            self.live.keep_only(self._from_files)
         self._rerun()
 
     def _hand_over(self, layer: Layer) -> None:

@@ -9,16 +9,16 @@ from imgpipe import io
 from imgpipe.errors import DataError, warn
 from imgpipe.files import SAMPLES, absolute, shipped
 from imgpipe.viewer.layer_inputs import origin_of
-from imgpipe.viewer.layers import LayerData, layers_of
+from imgpipe.viewer.layers import LayerData, layers_of, stacked
+from imgpipe.viewer.looking import face
 from imgpipe.viewer.saved import SavedResults, is_results
-from imgpipe.viewer.scene import face
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 
 
-def reader_for(path: str | Sequence[str]) -> Callable[[str], list[LayerData]] | None:
+def reader_for(path: str | Path | Sequence[str]) -> Callable[[str], list[LayerData]] | None:
     """Stacking files is left to napari's own reader."""
-    if not isinstance(path, str):
+    if not isinstance(path, str | Path):
         return None
     place = Path(path)
     claimed = is_results(place) or any(io.dicom_files(place)) if place.is_dir() else io.is_image(place)
@@ -61,9 +61,4 @@ def _worst_case(results: SavedResults) -> list[LayerData]:
         face(viewer, case.space)
     groups = [(content, not number) for number, content in enumerate(case.inputs.values())]
     groups += [(content, title in case.visible) for title, content in case.results.items()]
-    layers = [
-        layer._replace(options=layer.options | {"visible": visible})
-        for content, visible in groups
-        for layer in content
-    ]
-    return sorted(layers, key=lambda layer: layer.type == "labels")
+    return stacked(groups)

@@ -70,37 +70,32 @@ class Reruns:
 
     def __init__(self, device: str) -> None:
         self.newest: Request | None = None
+        self.step = ""  # that is running
         self._device, self._cache = device, Cache(int(_SHARE_OF_MEMORY * psutil.virtual_memory().total))
         self._chosen: tuple[str, Device] | None = None  # for the first input with this key
 
     def stop(self, *_: object) -> None:
         self.newest = None
 
-    def run(self, request: Request, on_step: Callable[[str], None]) -> Outcome:
-        outcome, step = Outcome(), ""
+    def run(self, request: Request) -> Outcome:
+        outcome, self.step = Outcome(), ""
 
         def is_unwanted() -> bool:
             # A step that the newer request needs as well is finished, and it finds that in the cache.
-            newest = self.newest
+            newest, step = self.newest, self.step
             return newest is not request and not (
                 newest and step and newest.keys.get(step) == request.keys[step]
             )
-
-        def begin(name: str) -> None:
-            nonlocal step
-            step = name
-            stop_if_unwanted()
-            on_step(name)
 
         with interrupted_when(is_unwanted):
             stop_if_unwanted()
             self._cache.turn_to(request.keys)
             try:
-                values = self._evaluate(request, outcome.trace, begin)
+                values = self._evaluate(request, outcome.trace)
             except (Exception, SystemExit) as error:  # a user's stage may call sys.exit
-                outcome.error, outcome.failed_step = explain(error), step
+                outcome.error, outcome.failed_step = explain(error), self.step
                 values = self._salvage(request, outcome, error)
-            step = ""
+            self.step = ""
             for title, link in request.plan.outputs.items():
                 stop_if_unwanted()
                 try:
@@ -113,7 +108,11 @@ class Reruns:
         outcome.missing = [title for title in request.plan.outputs if title not in outcome.shown]
         return outcome
 
-    def _evaluate(self, request: Request, trace: Trace, on_step: Callable[[str], None]) -> dict[str, Value]:
+    def _begin(self, step: str) -> None:
+        self.step = step
+        stop_if_unwanted()
+
+    def _evaluate(self, request: Request, trace: Trace) -> dict[str, Value]:
         with collect_warnings() as trace.warnings:
             inputs = load_inputs(
                 request.plan, {name: source.image for name, source in request.sources.items()}
@@ -123,7 +122,7 @@ class Reruns:
             self._chosen = first, choose_device(self._device, workload(inputs))
         trace.device = self._chosen[1]
         try:
-            return evaluate_to_host(request.plan, inputs, trace, on_step, self._cache)
+            return evaluate_to_host(request.plan, inputs, trace, self._begin, self._cache)
         finally:
             self._chosen = first, trace.device  # an image that did not fit the GPU stays on the CPU
 

@@ -18,7 +18,7 @@ from imgpipe.results.summary import Row
 from imgpipe.results.tables import read_table
 from imgpipe.values import Table
 from imgpipe.values.conform import as_kind
-from imgpipe.viewer.layers import MARK, LayerData, layers_of, shown_at_first
+from imgpipe.viewer.layers import LayerData, layers_of, shown_at_first
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 
@@ -37,8 +37,9 @@ class SavedCase:
     @property
     def visible(self) -> list[str]:
         """Of the results."""
-        origins = {title: content[0].options["metadata"][MARK] for title, content in self.results.items()}
-        return shown_at_first({title: origin.source.image.kind for title, origin in origins.items()})
+        return shown_at_first(
+            {title: each[0].origin.source.image.kind for title, each in self.results.items()}
+        )
 
 
 def is_results(path: Path) -> bool:

@@ -1,45 +1,24 @@
-"""The layers that imgpipe keeps in a viewer, and how the viewer looks at them."""
+"""The layers that imgpipe keeps in a viewer."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 from napari.layers import Labels, Layer
 
-from imgpipe.viewer.layers import MARK, LayerData
-from imgpipe.viewer.space import Space
+from imgpipe.viewer.layer_inputs import origin_of
+from imgpipe.viewer.layers import LayerData, Origin
+from imgpipe.viewer.looking import seek_labels
 
 _GEOMETRY = ("scale", "translate", "axis_labels")
-_THICK = 2  # times the finest spacing
 
 
-def face(viewer: Any, space: Space) -> None:
-    """A scan is seen with the patient's right on the right, and a picture with its rows running down."""
-    viewer.scene.camera.orientation2d = "up" if space.anatomical else "down", "right"
-    compass = viewer.canvas.overlays.axes
-    compass.visible, compass.box, compass.size = space.anatomical, False, 70
-    viewer.canvas.overlays.scale_bar.visible = True
-
-
-def slice_across(viewer: Any, axis: int) -> None:
-    """Of the last three axes. The other two keep their order, so that a head stays upright."""
-    *leading, first, second, third = range(viewer.dims.ndim)
-    plane = [first, second, third]
-    viewer.dims.order = (*leading, plane.pop(axis), *plane)
-    viewer.reset_view()
-
-
-def frame(viewer: Any, layer: Layer) -> None:
-    """Go to the middle of a layer, in the plane that it was scanned in."""
-    if layer.ndim > 2:
-        coarseness = np.where(np.array(layer.level_shapes[0][-3:]) == 1, np.inf, layer.scale[-3:])
-        if coarseness.max() >= _THICK * coarseness.min():
-            slice_across(viewer, int(coarseness.argmax()))
-    middle = layer.data_to_world([length // 2 for length in layer.level_shapes[0][: layer.ndim]])
-    viewer.dims.set_point(range(-layer.ndim, 0), middle)
-    viewer.reset_view()
+def create_layer(new: LayerData, visible: bool = True) -> Layer:
+    layer = Layer.create(new.data, {"visible": visible} | new.options, new.type)
+    if new.origin.source.image.kind == "mask":
+        layer.contour, layer.opacity = 1, 1  # filled, it would tint the labels
+    return layer
 
 
 @dataclass
@@ -60,6 +39,7 @@ class Scene:
         self._viewer, self._on_painted = viewer, on_painted
         self._groups: dict[str, _Group] = {}
         self._given_limits: dict[int, list[float]] = {}
+        self._unsettled = False
 
     def __contains__(self, title: str) -> bool:
         return bool(self.layers(title))
@@ -133,19 +113,29 @@ class Scene:
         for title in self._groups.keys() - set(titles):
             self.remove(title)
 
-    def forget_contrast(self) -> None:
-        """The next update sets every layer's limits, also those that the user chose."""
+    def settle(self) -> None:
+        """After new layers or a new case, select the top visible one and show a slice that has its labels."""
+        layers = self._viewer.layers
+        top = next((layer for layer in reversed(layers) if layer.visible), None)
+        if self._unsettled and top:
+            if layers.selection.active and not layers.selection.active.visible:
+                layers.selection.active = top
+            if isinstance(top, Labels) and self.title_of(top):
+                seek_labels(self._viewer, top)
+        self._unsettled = False
+
+    def turn_to_another_case(self) -> None:
+        """The next update sets every layer's contrast, also where the user chose it."""
         self._given_limits.clear()
+        self._unsettled = True
 
     def _add(self, new: LayerData, visible: bool) -> Layer:
-        layer = Layer.create(new.data, new.options | {"visible": visible}, new.type)
+        layer = create_layer(new, visible)
         layers = self._viewer.layers
         # An opaque image would hide the labels.
         place = len(layers) if new.type == "labels" else _below_labels(layers)
-        selected = list(layers.selection)
         layers.insert(place, layer)
-        if not visible:
-            layers.selection = selected
+        self._unsettled = True
         if isinstance(layer, Labels):
             layer.events.paint.connect(self._painted)
         else:
@@ -153,16 +143,14 @@ class Scene:
         return layer
 
     def _update(self, layer: Layer, new: LayerData) -> None:
-        names = layer.metadata[MARK].legend if MARK in layer.metadata else None
         layer.metadata.update(new.options["metadata"])
         layer.data = new.data
         for name in _GEOMETRY:
             if tuple(getattr(layer, name)) != new.options[name]:
                 setattr(layer, name, new.options[name])
         if isinstance(layer, Labels):
-            if names != layer.metadata[MARK].legend:
-                layer.features = new.options.get("features", {})
-        elif self._given_limits.get(id(layer), limits := list(layer.contrast_limits)) == limits:
+            return
+        if self._given_limits.get(id(layer), limits := list(layer.contrast_limits)) == limits:
             layer.contrast_limits_range = layer.contrast_limits = new.options["contrast_limits"]
             self._given_limits[id(layer)] = list(layer.contrast_limits)
 
@@ -173,13 +161,23 @@ class Scene:
 
 
 def _fits(layer: Layer, new: LayerData) -> bool:
-    options = new.options
-    origin = layer.metadata.get(MARK)
-    return (
-        origin is not None
-        and (isinstance(layer, Labels), layer.multiscale) == (new.type == "labels", options["multiscale"])
-        and layer.ndim == len(options["scale"])
-        and origin.space.unit == options["metadata"][MARK].space.unit
+    """Whether new voxels and their place are all that differ."""
+
+    def manner(origin: Origin) -> tuple[Any, ...]:
+        image = origin.source.image
+        return (
+            image.kind,
+            image.names,
+            image.leading_axis,
+            image.unit,
+            origin.space.unit,
+            origin.pristine.ndim,
+        )
+
+    old = origin_of(layer)
+    return old is not None and (manner(old), layer.multiscale) == (
+        manner(new.origin),
+        new.options["multiscale"],
     )
 
 

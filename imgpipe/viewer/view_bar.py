@@ -7,7 +7,7 @@ from typing import Any
 from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
 
 from imgpipe.viewer.layer_inputs import origin_of
-from imgpipe.viewer.scene import slice_across
+from imgpipe.viewer.looking import slice_across
 from imgpipe.viewer.widgets import button, row
 
 _PLANES = ("Axial", "Coronal", "Sagittal")

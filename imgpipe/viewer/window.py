@@ -1,28 +1,31 @@
 """The window that `imgpipe view` opens."""
 
-import gc
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import napari
-from napari.layers import Layer
-from qtpy.QtCore import QPoint, QSize
+from qtpy.QtCore import QSize
 from qtpy.QtGui import QGuiApplication
 
+from imgpipe import io
 from imgpipe.compute.devices import choose_device
 from imgpipe.errors import UsageError
 from imgpipe.files import absolute
 from imgpipe.pipeline import load_pipeline
+from imgpipe.pipeline.load import SUFFIXES
 from imgpipe.values import Image, Table
-from imgpipe.viewer.layers import layers_of
+from imgpipe.viewer.layers import LayerData, contrast_limits, layers_of, shown_at_first, stacked
+from imgpipe.viewer.looking import face, frame
 from imgpipe.viewer.panel import Panel
 from imgpipe.viewer.saved import SavedResults, is_results
-from imgpipe.viewer.scene import face, frame
+from imgpipe.viewer.scene import create_layer
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 
 _SIZE = 1400, 900  # at least, since napari's own leaves the image little room beside the panel
+_MOST_FILES = 64
 _DOCK_NAME = "Pipeline (imgpipe)"  # as the Plugins menu has it, which then finds this one
 
 
@@ -34,52 +37,70 @@ def open_window(
 ) -> Panel:
     """Whatever is wrong with the call is found before a window opens."""
     choose_device(device, voxels=0)
-    loaded = load_pipeline(pipeline) if pipeline else None
-    folders = [
-        absolute(each)
-        for _, each in things
-        if isinstance(each, str | PathLike) and is_results(absolute(each))
-    ]
-    if folders and things[1:]:
-        raise UsageError(f"{folders[0]} holds results, and must be viewed on its own.")
-    results = SavedResults(folders[0]) if folders else None
-    sources = [] if folders else [_source(name, each) for name, each in things if not isinstance(each, Table)]
-    space = Space(sources[0].image) if sources else None
-    images = [layer for source in sources if space for layer in layers_of(source, space, source.name)]
+    paths = [absolute(each) for _, each in things if isinstance(each, str | PathLike)]
+    pipeline = pipeline or next((path for path in paths if path.suffix in SUFFIXES), None)
+    if pipeline:
+        load_pipeline(pipeline)
+    results = _results_among([path for path in paths if path.suffix not in SUFFIXES])
+    layers = [] if results else _layers_of(things)
 
     viewer = napari.Viewer(title="imgpipe", show=False)
     panel = Panel(viewer, device)
     viewer.window.add_dock_widget(panel, name=_DOCK_NAME, area="right", add_vertical_stretch=False)
+    room = 0.92 * QGuiApplication.primaryScreen().availableSize()
+    size = QSize(*viewer.window.geometry()[2:]).expandedTo(QSize(*_SIZE)).boundedTo(room)
+    viewer.window.resize(size.width(), size.height())
     viewer.show()
-    room, (_, _, width, height) = QGuiApplication.primaryScreen().availableGeometry(), viewer.window.geometry()
-    if width < _SIZE[0] or height < _SIZE[1]:
-        size = QSize(*_SIZE).boundedTo(0.95 * room.size())
-        corner = room.center() - QPoint(size.width(), size.height()) / 2
-        viewer.window.set_geometry(corner.x(), corner.y(), size.width(), size.height())
-    for data, options, layer_type in sorted(images, key=lambda layer: layer.type == "labels"):
-        viewer.add_layer(Layer.create(data, options, layer_type))
-    if space:
-        face(viewer, space)
+    for layer in layers:
+        viewer.add_layer(create_layer(layer))
+    if layers:
+        face(viewer, layers[0].origin.space)
         frame(viewer, viewer.layers[0])
-    for name, table in things:
-        if isinstance(table, Table):
-            panel.live.tables.put(name or "table", table)
-    if loaded:
-        panel.open_pipeline(loaded.source)
+    for name, thing in things:
+        if isinstance(thing, Table):
+            panel.live.tables.put(name or "table", thing)
+        elif _is_lazy(thing):
+            viewer.add_image(thing, name="image", contrast_limits=contrast_limits(thing))
+    if pipeline:
+        panel.open_pipeline(pipeline)
     if results:
         panel.cases.open(results, among)
     return panel
 
 
-def _source(name: str, thing: Any) -> Source:
+def _results_among(paths: Sequence[Path]) -> SavedResults | None:
+    if len(paths) > _MOST_FILES:
+        raise UsageError(f"That is over {_MOST_FILES} images. Run a pipeline on them, and view its folder.")
+    for path in filter(Path.is_dir, paths):
+        if is_results(path):
+            if paths[1:]:
+                raise UsageError(f"{path} holds results, and must be viewed on its own.")
+            return SavedResults(path)
+        if not any(io.dicom_files(path)):
+            raise UsageError(f"{path} holds neither results nor a DICOM series. Name the images in it.")
+    return None
+
+
+def _layers_of(things: Sequence[tuple[str, Any]]) -> list[LayerData]:
+    sources = [(name, source) for name, thing in things if (source := _source(name, thing))]
+    visible = ["", *shown_at_first({name: source.image.kind for name, source in sources if name})]
+    visible += [name for name, source in sources if source.image.kind == "intensity"][:1]
+    if not sources:
+        return []
+    space = Space(sources[0][1].image)
+    return stacked((layers_of(source, space, source.name), name in visible) for name, source in sources)
+
+
+def _source(name: str, thing: Any) -> Source | None:
     if isinstance(thing, str | PathLike):
-        return Source.read(absolute(thing))
-    image = thing.on("cpu") if isinstance(thing, Image) else Image(thing).on("cpu")
-    return Source.of(name or ("image" if image.kind == "intensity" else image.kind), image)
+        return None if Path(thing).suffix in SUFFIXES else Source.read(absolute(thing))
+    if isinstance(thing, Table) or _is_lazy(thing):
+        return None
+    image = thing if isinstance(thing, Image) else Image(thing)
+    image = image.with_data(image.data, "mask") if image.data.dtype == bool else image
+    return Source.of(name or ("image" if image.kind == "intensity" else image.kind), image.on("cpu"))
 
 
-def run_until_closed() -> None:
-    # Each full collection stops every thread while it walks napari's own objects, which are here to stay.
-    gc.freeze()
-    napari.run()
-    gc.unfreeze()
+def _is_lazy(thing: Any) -> bool:
+    """As Dask's and Zarr's arrays are."""
+    return bool(getattr(thing, "chunks", None))
