@@ -25,7 +25,7 @@ benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.formats
-	$(SCREEN) $(BIN)/python -m benchmarks.panel
+	NAPARI_CONFIG= $(SCREEN) $(BIN)/python -m benchmarks.panel
 	$(BIN)/python -m benchmarks.cohorts --peers .venv-peers/bin/python
 
 $(BIN)/python:

@@ -30,7 +30,7 @@ def edit(folder, text, changes, encoding="utf-8"):
     return edited
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("before", "changes", "after"),
     [

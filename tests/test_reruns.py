@@ -1,6 +1,7 @@
 """The cache and the cancelling behind the panel, on either device and with no window."""
 
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 import imgpipe
 from benchmarks.data import nuclei_sample
 from imgpipe import Image, ImgpipeError
-from imgpipe.compute.interrupts import Interrupted
+from imgpipe.compute import kernel
+from imgpipe.compute.interrupts import Interrupted, Interruption
+from imgpipe.compute.language import Ints, atomic_add
 from imgpipe.engine.cache import Cache, keys_of
 from imgpipe.engine.evaluate import Trace, evaluate_to_host
 from imgpipe.errors import warn
@@ -18,6 +21,7 @@ from imgpipe.ops.separable import gaussian
 from imgpipe.pipeline import load_pipeline
 from imgpipe.viewer.reruns import Request, Reruns
 from imgpipe.viewer.sources import Source
+from tests.cohorts import wait_until
 from tests.samples import phantom
 
 CHOICES = {
@@ -113,7 +117,7 @@ def test_a_newer_request_stops_a_step_unless_it_needs_it_too(workplace, device, 
     @imgpipe.stage
     def own(image: Image, by: float = 1) -> Image:
         calls.append("began")
-        reruns.newest = second
+        reruns.want(second)
         gaussian(image.data, [1, 1])
         calls.append("ended")
         return image.with_data(image.data + by)
@@ -121,7 +125,7 @@ def test_a_newer_request_stops_a_step_unless_it_needs_it_too(workplace, device, 
     Path("chain.yaml").write_text(CHAIN)
     reruns, source = Reruns(device), Source.of("zeros", Image(np.zeros((4, 4), np.float32)))
     first, second = (request("chain.yaml", changes, image=source) for changes in ({}, newer))
-    reruns.newest = first
+    reruns.want(first)
     with pytest.raises(Interrupted):
         reruns.run(first)
     assert calls == ["began"] + ["ended"] * (not is_cut_short)
@@ -131,13 +135,28 @@ def test_a_newer_request_stops_a_step_unless_it_needs_it_too(workplace, device, 
     assert outcome.trace.device == device
 
 
+@kernel(grain=1)
+def _count_slowly(i: int, counts: Ints) -> None:
+    for _ in range(1 << 16):
+        atomic_add(counts, 0, 1)
+    counts[i + 1] = 1
+
+
+def test_a_cpu_kernel_is_cut_short_and_never_returns_half_a_result():
+    counts, interruption = np.zeros(1 << 15, np.int32), Interruption()  # whole, it takes many seconds
+    Thread(target=lambda: (wait_until(counts.any), interruption.request())).start()
+    with interruption.heeded(), pytest.raises(Interrupted):
+        _count_slowly(len(counts) - 1, counts)
+    assert not counts[-1]
+
+
 def test_after_an_error_the_rejected_result_is_shown_and_the_rest_is_missing(device):
     scan, mask, _ = phantom()
     sources = {"image": Source.of("scan", scan), "mask": Source.of("mask", mask)}
     pipeline, reruns = load_pipeline("brain-tissue", {"tissue.contrast": "t2"}), Reruns(device)
     wanted = {name: pipeline.outputs[name] for name in ("corrected", "memberships", "volumes")}
-    reruns.newest = Request.of(pipeline, sources, None, wanted, lambda title, key: False)
-    outcome = reruns.run(reruns.newest)
+    reruns.want(asked := Request.of(pipeline, sources, None, wanted, lambda title, key: False))
+    outcome = reruns.run(asked)
     assert outcome.failed_step == "tissue"
     assert outcome.error.startswith("Step 'tissue'")
     assert list(outcome.shown) == ["corrected"]
@@ -159,8 +178,8 @@ def test_an_image_too_large_for_the_gpu_stays_on_the_cpu(small_gpu, nuclei):
     reruns, source = Reruns("cuda"), Source.of("large", Image(np.tile(nuclei.data, (20, 20))))
     outcomes = []
     for changes in {}, {"nuclei.min_radius": "50%"}:
-        reruns.newest = request("nuclei", changes, image=source)
-        outcomes.append(reruns.run(reruns.newest))
+        reruns.want(asked := request("nuclei", changes, image=source))
+        outcomes.append(reruns.run(asked))
     assert [(each.error, each.trace.device) for each in outcomes] == [("", "cpu")] * 2
     assert "did not fit" in outcomes[0].trace.warnings[0]
     assert list(outcomes[1].trace.seconds) == ["nuclei", "table"]

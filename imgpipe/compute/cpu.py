@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from imgpipe.compute.cache import machine_code
+from imgpipe.compute.interrupts import on_interruption, stop_if_interrupted
 from imgpipe.compute.kernels import Launcher, Variant
 from imgpipe.compute.threads import process_threads, thread_count
 
@@ -31,6 +32,7 @@ def launcher(variant: Variant) -> Launcher:
             items, per_run = extent[0] * extent[1], max(1, grain // max(1, extent[2]))
         runs = -(-items // per_run)
         job = _Job(0, runs, per_run, items, *extent)
+        on_interruption(lambda: job.__setitem__(0, runs))  # as if every run were claimed
         partial_sums = np.empty((runs, sums), np.float32) if sums else None
         # Numba's calling convention starts with room for a result and for an exception.
         spare = ctypes.addressof(job) + 64
@@ -49,6 +51,7 @@ def launcher(variant: Variant) -> Launcher:
             for other in others:
                 if not other.cancel():
                     other.result()
+        stop_if_interrupted()
         return None if partial_sums is None else partial_sums.sum(0, dtype=np.float64)
 
     return launch

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from imgpipe.compute.devices import is_cuda_array
-from imgpipe.compute.interrupts import stop_if_unwanted
+from imgpipe.compute.interrupts import stop_if_interrupted
 from imgpipe.compute.language import barrier
 
 Launcher = Callable[[tuple[int, ...], tuple[Any, ...]], Any]
@@ -86,7 +86,7 @@ class Kernel:
         self._launchers: dict[Any, Launcher] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        stop_if_unwanted()
+        stop_if_interrupted()
         extent, arguments = arguments[0], arguments[1:]
         extent = extent if isinstance(extent, tuple) else (extent,)
         key: list[Any] = [len(extent)]

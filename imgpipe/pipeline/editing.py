@@ -71,7 +71,7 @@ def _differences(root: Node, wanted: Mapping[str, Any]) -> Iterator[tuple[str, s
 
 def _with_entry(text: str, step: Node, key: str, value: str) -> str:
     start, end, form, *_ = step.span
-    newline = "\r\n" if "\r\n" in text else "\n"
+    newline = next((each for each in ("\r\n", "\r") if each in text), "\n")
     if form == "alias":
         return f"{text[:start]}{{<<: {text[start:end]}, {key}: {value}}}{text[end:]}"
     own = {name: node.span for name, node in step.value.items() if start <= node.span.start <= end}
@@ -85,13 +85,13 @@ def _with_entry(text: str, step: Node, key: str, value: str) -> str:
             return text[: old.start] + value + text[old.end :]
         replaced = text[old.key.end : old.end]
         comments = "".join(f"  {comment}" for comment in _COMMENT.findall(replaced)) * (old.form != "scalar")
-        ending = newline * (replaced.endswith("\n") or bool(comments and form == "flow"))
+        ending = newline * (replaced.endswith(newline) or bool(comments and form == "flow"))
         return f"{text[: old.key.end]}: {value}{comments}{ending}{text[old.end :]}"
     if form == "flow":
         last = max((span.end for span in own.values()), default=end - 1)
         return f"{text[:last]}, {key}: {value}{text[last:]}"
     first_key = min((span.key.start for span in own.values() if span.key), default=start)
-    indent = " " * (first_key - text.rfind("\n", 0, first_key) - 1)
-    line_end = re.compile(r"\r?\n|\Z").search(text, end - 1 - text.startswith("\r\n", end - 2))
+    indent = " " * (first_key - text.rfind(newline[-1], 0, first_key) - 1)
+    line_end = re.compile(r"[\r\n]|\Z").search(text, end - 1 - text.startswith("\r\n", end - 2))
     assert line_end
     return f"{text[: line_end.start()]}{newline}{indent}{key}: {value}{text[line_end.start() :]}"

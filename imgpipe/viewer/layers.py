@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ MARK = "imgpipe"  # the key of a layer's Origin in its metadata
 # Past these, copying the voxels or sending a plane to the screen would freeze the window.
 _MOST_PIXELS, _MOST_VOXELS = 2048**2, 1 << 25
 _SHORT_AXIS = 256
+_MOST_SHORT_LABELS = 60_000
 _MOST_CHANNELS = 6  # more get a slider
 _CHANNEL_COLOURS = ("green", "magenta", "cyan", "yellow", "blue", "red")
 _RGB = ("red", "green", "blue")
@@ -61,7 +61,6 @@ def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
         options |= {"name": name, "multiscale": len(levels) > 1}
         options["metadata"] = {MARK: Origin(source, space, data, legend)}
         if is_region:
-            _warm_up_napari(levels)
             return LayerData(levels if levels[1:] else paintable(data), options, "labels")
         limits = (0, 1) if image.kind == "memberships" else contrast_limits(data)
         return LayerData(
@@ -133,19 +132,8 @@ def paintable(labels: np.ndarray) -> np.ndarray:
     """A copy, with room for more labels. napari draws up to 16 bits without converting them."""
     if labels.dtype == bool:
         return labels.astype(np.uint8)
-    fits = labels.dtype == np.uint8 or (labels.min() >= 0 and labels.max() < 60_000)
+    fits = labels.view(f"u{labels.itemsize}").max() < _MOST_SHORT_LABELS  # a negative one reads as huge
     return labels.astype(np.uint16 if fits else labels.dtype)
-
-
-def _warm_up_napari(levels: list[np.ndarray]) -> None:
-    """On first use, napari imports pandas for labels, and compiles a kernel for wide ones."""
-    import_module("pandas")
-    if levels[0].itemsize > 2 and (levels[1:] or levels[0].max() >= 60_000):
-        from napari.utils.colormaps import label_colormap
-
-        corner = np.zeros((4, 4), levels[0].dtype)
-        for layout in corner, corner.T, corner[::2, ::2]:
-            label_colormap().map(layout)
 
 
 def contrast_limits(data: Any) -> tuple[float, float]:

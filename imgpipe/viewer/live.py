@@ -13,7 +13,7 @@ from imgpipe.values import Table
 from imgpipe.viewer.background import Background, Notices, ShortCollections
 from imgpipe.viewer.reruns import Outcome, Request, Reruns
 from imgpipe.viewer.saved import SavedCase
-from imgpipe.viewer.scene import Scene
+from imgpipe.viewer.scene import Scene, warm_up
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 from imgpipe.viewer.tables import Tables
@@ -39,15 +39,16 @@ class LiveResults(QObject):
         self._progress.timeout.connect(self._tell_progress)
         self._collections = ShortCollections(self, lambda: self.busy)
         self._background.failed.connect(lambda message: self.finished.emit(Outcome(error=message)))
+        reruns = self._reruns
         for ending in self.destroyed, QCoreApplication.instance().aboutToQuit:
-            ending.connect(partial(Reruns.stop, self._reruns))
+            ending.connect(lambda *_: reruns.want(None))
 
     @property
     def busy(self) -> bool:
         return self._background.busy or bool(self._updates)
 
     def stop(self) -> None:
-        self._reruns.stop()
+        self._reruns.want(None)
         self._background.forget()
         self._updates.clear()
 
@@ -63,7 +64,6 @@ class LiveResults(QObject):
         """All else belongs to another case, and is hidden until it has run again."""
         for title in {*self.scene.titles(), *self.tables.tables} - set(titles):
             self.withhold(title)
-        self.scene.turn_to_another_case()
         for title, content in case.results.items():
             if title in titles:
                 self.scene.put(title, content, visible=title in case.visible)
@@ -91,10 +91,14 @@ class LiveResults(QObject):
 
         def work() -> Outcome:
             with notices:
-                return reruns.run(request)
+                outcome = reruns.run(request)
+            for _, content in outcome.shown.values():
+                if not isinstance(content, Table):
+                    warm_up(content)
+            return outcome
 
         self._updates.clear()
-        reruns.newest = request
+        reruns.want(request)
         self._background.start(work, partial(self._receive, visible))
         if not self._progress.isActive():
             self._progress.start()

@@ -232,6 +232,7 @@ class Panel(QWidget):
         chosen, problem = self.inputs.layers(), ""
         self.inputs.bind({})
         self.inputs.takes_new_layers, self._receipt = False, ""
+        self.live.scene.turn_to_another_case(case.space)
         layers, is_painted = self._case_layers.turn_to(case, chosen)
         if unchanged := self.draft == self._recorded:
             try:

@@ -8,7 +8,7 @@ import psutil
 
 from imgpipe.compute import Device
 from imgpipe.compute.devices import choose_device
-from imgpipe.compute.interrupts import interrupted_when, stop_if_unwanted
+from imgpipe.compute.interrupts import Interruption, stop_if_interrupted
 from imgpipe.engine.cache import Cache, keys_of
 from imgpipe.engine.evaluate import Trace, evaluate_to_host, on_host
 from imgpipe.engine.inputs import load_inputs, workload
@@ -66,43 +66,38 @@ class Outcome:
 
 
 class Reruns:
-    """Call `run` from one thread. Setting `newest`, from any, stops an older run."""
+    """Call `run` from one thread, and `want` from any."""
 
     def __init__(self, device: str) -> None:
-        self.newest: Request | None = None
         self.step = ""  # that is running
         self._device, self._cache = device, Cache(int(_SHARE_OF_MEMORY * psutil.virtual_memory().total))
         self._chosen: tuple[str, Device] | None = None  # for the first input with this key
+        self._wanted: Request | None = None
+        self._running: tuple[Request, Interruption] | None = None
 
-    def stop(self, *_: object) -> None:
-        self.newest = None
+    def want(self, request: Request | None) -> None:
+        """Any other run stops. It first finishes a step that this one needs too, which the cache keeps."""
+        self._wanted = request
+        self._interrupt_if_unwanted()
 
     def run(self, request: Request) -> Outcome:
-        outcome, self.step = Outcome(), ""
-
-        def is_unwanted() -> bool:
-            # A step that the newer request needs as well is finished, and it finds that in the cache.
-            newest, step = self.newest, self.step
-            return newest is not request and not (
-                newest and step and newest.keys.get(step) == request.keys[step]
-            )
-
-        with interrupted_when(is_unwanted):
-            stop_if_unwanted()
+        outcome, interruption = Outcome(), Interruption()
+        self.step, self._running = "", (request, interruption)
+        with interruption.heeded():
+            self._begin("")
             self._cache.turn_to(request.keys)
             try:
                 values = self._evaluate(request, outcome.trace)
             except (Exception, SystemExit) as error:  # a user's stage may call sys.exit
                 outcome.error, outcome.failed_step = explain(error), self.step
                 values = self._salvage(request, outcome, error)
-            self.step = ""
-            for title, link in request.plan.outputs.items():
-                stop_if_unwanted()
+            for title, value in values.items():
+                self._begin("")
+                link = request.plan.outputs[title]
+                # What a step rejected must not pass for its result.
+                key = "" if link.source == outcome.failed_step else _key(request.keys, link)
                 try:
-                    if title in values:
-                        # What a step rejected must not pass for its result.
-                        key = "" if link.source == outcome.failed_step else _key(request.keys, link)
-                        outcome.shown[title] = Shown(key, _content(request, title, values[title]))
+                    outcome.shown[title] = Shown(key, _content(request, title, value))
                 except ImgpipeError as error:
                     outcome.error = outcome.error or f"'{title}' cannot be shown. {error}"
         outcome.missing = [title for title in request.plan.outputs if title not in outcome.shown]
@@ -110,7 +105,15 @@ class Reruns:
 
     def _begin(self, step: str) -> None:
         self.step = step
-        stop_if_unwanted()
+        self._interrupt_if_unwanted()
+        stop_if_interrupted()
+
+    def _interrupt_if_unwanted(self) -> None:
+        if running := self._running:
+            (request, interruption), wanted, step = running, self._wanted, self.step
+            is_shared = wanted and step in request.keys and wanted.keys.get(step) == request.keys[step]
+            if wanted is not request and not is_shared:
+                interruption.request()
 
     def _evaluate(self, request: Request, trace: Trace) -> dict[str, Value]:
         with collect_warnings() as trace.warnings:

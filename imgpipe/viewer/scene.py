@@ -2,16 +2,35 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
+import numpy as np
 from napari.layers import Labels, Layer
+from napari.utils.colormaps import label_colormap
 
 from imgpipe.viewer.layer_inputs import origin_of
 from imgpipe.viewer.layers import LayerData, Origin
 from imgpipe.viewer.looking import seek_labels
+from imgpipe.viewer.space import Space
 
 _GEOMETRY = ("scale", "translate", "axis_labels")
+
+
+def warm_up(content: list[LayerData]) -> None:
+    """Call it off the window's thread: on first use, napari loads pandas and compiles a kernel."""
+    for layer in content:
+        if layer.type == "labels":
+            _warm_up_for(layer.data[0].dtype)
+
+
+@cache
+def _warm_up_for(labels: np.dtype) -> None:
+    import_module("pandas")
+    corner = np.zeros((4, 4), labels)
+    for layout in corner, corner.T, corner[::2, ::2]:
+        label_colormap().map(layout)
 
 
 def create_layer(new: LayerData, visible: bool = True) -> Layer:
@@ -94,7 +113,10 @@ class Scene:
 
     def withhold(self, title: str) -> None:
         if group := self._groups.get(title):
-            group.key, group.withheld = "", group.withheld + [each for each in group.layers if each.visible]
+            group.key = ""
+            group.withheld = [
+                layer for layer in self.layers(title) if layer.visible or layer in group.withheld
+            ]
             for layer in group.withheld:
                 layer.visible = False
 
@@ -124,8 +146,12 @@ class Scene:
                 seek_labels(self._viewer, top)
         self._unsettled = False
 
-    def turn_to_another_case(self) -> None:
+    def turn_to_another_case(self, space: Space | None) -> None:
         """The next update sets every layer's contrast, also where the user chose it."""
+        for title in self.titles():
+            spaces = [origin.space for layer in self.layers(title) if (origin := origin_of(layer))]
+            if space and any((old.unit, old.axes) != (space.unit, space.axes) for old in spaces):
+                self.remove(title)  # napari would mix up the units
         self._given_limits.clear()
         self._unsettled = True
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import napari
-from qtpy.QtCore import QSize
+from qtpy.QtCore import QRect, QSize
 from qtpy.QtGui import QGuiApplication
 
 from imgpipe import io
@@ -47,10 +47,8 @@ def open_window(
     viewer = napari.Viewer(title="imgpipe", show=False)
     panel = Panel(viewer, device)
     viewer.window.add_dock_widget(panel, name=_DOCK_NAME, area="right", add_vertical_stretch=False)
-    room = 0.92 * QGuiApplication.primaryScreen().availableSize()
-    size = QSize(*viewer.window.geometry()[2:]).expandedTo(QSize(*_SIZE)).boundedTo(room)
-    viewer.window.resize(size.width(), size.height())
     viewer.show()
+    _enlarge(viewer.window)
     for layer in layers:
         viewer.add_layer(create_layer(layer))
     if layers:
@@ -66,6 +64,15 @@ def open_window(
     if results:
         panel.cases.open(results, among)
     return panel
+
+
+def _enlarge(window: Any) -> None:
+    room, size = QGuiApplication.primaryScreen().availableGeometry(), QSize(*window.geometry()[2:])
+    larger = size.expandedTo(QSize(*_SIZE).boundedTo(0.9 * room.size()))
+    if larger != size:
+        place = QRect(room.topLeft(), larger)
+        place.moveCenter(room.center())
+        window.set_geometry(*place.getRect())
 
 
 def _results_among(paths: Sequence[Path]) -> SavedResults | None:
