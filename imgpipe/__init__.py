@@ -18,12 +18,13 @@ __all__ = [
     "read",
     "run",
     "stage",
+    "swarm",
     "view",
     "write",
 ]
 
 if TYPE_CHECKING:
-    from imgpipe import ops
+    from imgpipe import ops, swarm
     from imgpipe.cohort import batch
     from imgpipe.engine import run
     from imgpipe.errors import ImgpipeError, ImgpipeWarning
@@ -52,8 +53,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("imgpipe.ops")
+    if name in ("ops", "swarm"):
+        return import_module(f"imgpipe.{name}")
     if name in _HOMES:
         return getattr(import_module(f"imgpipe.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'imgpipe' has no attribute {name!r}")

@@ -3,8 +3,9 @@
 import ctypes
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -25,14 +26,13 @@ def launcher(variant: Variant) -> Launcher:
     sums, grain = variant.kernel.sums, variant.kernel.grain
     forms = [parameter.form for parameter in variant.parameters]
 
-    def launch(extent: tuple[int, ...], arguments: tuple[Any, ...]) -> Any:
+    def prepare(extent: tuple[int, ...], arguments: tuple[Any, ...]) -> Callable[[], Any]:
         if len(extent) == 1:
             items, per_run = extent[0], grain
         else:
             items, per_run = extent[0] * extent[1], max(1, grain // max(1, extent[2]))
         runs = -(-items // per_run)
         job = _Job(0, runs, per_run, items, *extent)
-        on_interruption(lambda: job.__setitem__(0, runs))  # as if every run were claimed
         partial_sums = np.empty((runs, sums), np.float32) if sums else None
         # Numba's calling convention starts with room for a result and for an exception.
         spare = ctypes.addressof(job) + 64
@@ -43,7 +43,14 @@ def launcher(variant: Variant) -> Launcher:
             else:
                 flat.append(argument.ctypes.data if form == "array" else argument)
         # Threads wake one after another, so the least total time is at a square root.
-        threads = min(thread_count(), math.isqrt(runs // _RUNS_TO_WAKE_A_THREAD))
+        threads = min(
+            thread_count(), runs if variant.kernel.slow else math.isqrt(runs // _RUNS_TO_WAKE_A_THREAD)
+        )
+        return partial(launch, job, flat, threads, partial_sums)
+
+    def launch(job: Any, flat: list[Any], threads: int, partial_sums: np.ndarray | None) -> Any:
+        job[0] = 0
+        on_interruption(lambda: job.__setitem__(0, job[1]))  # as if every run were claimed
         others = [_pool().submit(driver, *flat) for _ in range(threads - 1)]
         try:
             driver(*flat)
@@ -54,7 +61,7 @@ def launcher(variant: Variant) -> Launcher:
         stop_if_interrupted()
         return None if partial_sums is None else partial_sums.sum(0, dtype=np.float64)
 
-    return launch
+    return prepare
 
 
 def target_machine() -> Any:

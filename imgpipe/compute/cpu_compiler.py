@@ -1,6 +1,8 @@
 """Compile a kernel with Numba into an object file that needs neither Numba nor Python to run."""
 
 from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -39,6 +41,11 @@ _CALLS = {
             for x in range(width):
                 body(z, y, x, %s{passed})""",
 }
+_SWITCHES = {
+    "-force-ordered-reductions": ("1", "0"),
+    "-prefer-predicate-over-epilogue": ("predicate-else-scalar-epilogue", "scalar-epilogue"),
+}
+_vectorising: list[None] = []
 
 
 def object_code(variant: Variant, machine: Any, entry: str) -> bytes:
@@ -60,7 +67,26 @@ def object_code(variant: Variant, machine: Any, entry: str) -> bytes:
     driver = numba.njit(tuple(signature), **_options(summing))(scope["driver"])
     module = llvm.parse_assembly(driver.inspect_llvm(tuple(signature)))
     module.get_function(driver.overloads[tuple(signature)].fndesc.llvm_func_name).name = entry
+    if variant.kernel.slow:  # Numba leaves out the pass that vectorises loops once they are unrolled
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.slp_vectorization = True
+        passes = llvm.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)
+
+
+@contextmanager
+def _vectorising_sums() -> Iterator[None]:
+    """LLVM has only global switches for it. Compiling one function can compile another."""
+    _vectorising.append(None)
+    for option, (on, _) in _SWITCHES.items():
+        llvm.set_option("imgpipe", f"{option}={on}")
+    try:
+        yield
+    finally:
+        _vectorising.pop()
+        for option, (_, off) in () if _vectorising else _SWITCHES.items():
+            llvm.set_option("imgpipe", f"{option}={off}")
 
 
 def _options(summing: bool) -> dict[str, Any]:
@@ -78,7 +104,10 @@ def _options(summing: bool) -> dict[str, Any]:
 def _compiled(function: Kernel, summing: bool) -> Any:
     builtins = {name: _compiled(value, summing) for name, value in shared_builtins(function).items()}
     body = function.rebound(lambda value: _translate(value, summing), builtins)
-    return numba.njit(body, forceinline=True, **_options(summing))
+    compiled = numba.njit(body, forceinline=True, **_options(summing))
+    if function.vectorises_sums:
+        compiled.compile = _vectorising_sums()(compiled.compile)
+    return compiled
 
 
 def _translate(value: Any, summing: bool) -> Any:
@@ -171,6 +200,11 @@ def _bitcast(source: Any, target: Any) -> Any:
 
 
 @intrinsic
+def _fused(typing_context: Any, first: Any, second: Any, addend: Any) -> Any:
+    return types.float64(*[types.float64] * 3), lambda context, builder, _, values: builder.fma(*values)
+
+
+@intrinsic
 def _barrier(typing_context: Any, gate: Any) -> Any:
     """A team of one waits for nobody."""
     return types.none(gate), lambda context, *_: context.get_dummy_value()
@@ -182,6 +216,8 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.atomic_min: _atomic("min"),
     language.compare_and_swap: _compare_and_swap,
     language.barrier: _barrier,
+    language.group_barrier: _barrier,
+    language.fused: _fused,
     language.bits_of: _bitcast(types.float32, types.int32),
     language.float_from: _bitcast(types.int32, types.float32),
 }

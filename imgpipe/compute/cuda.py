@@ -1,6 +1,7 @@
 """Load a kernel's machine code on the GPU, and launch it."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import cupy
@@ -9,6 +10,7 @@ import numpy as np
 from imgpipe.compute.cache import machine_code
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.kernels import Launcher, Variant
+from imgpipe.compute.language import barrier
 
 BLOCK = 256
 SUM_BLOCK = 512
@@ -21,12 +23,12 @@ _GRID_LIMIT = 65_535
 
 def launcher(variant: Variant) -> Launcher:
     functions: dict[int, Any] = {}
-    sums, as_team = variant.kernel.sums, variant.kernel.has_barrier
+    sums, as_team = variant.kernel.sums, variant.kernel.calls(barrier)
     converters = [(parameter.form, parameter.dtype.type) for parameter in variant.parameters]
 
-    def launch(extent: tuple[int, ...], arguments: tuple[Any, ...]) -> Any:
+    def prepare(extent: tuple[int, ...], arguments: tuple[Any, ...]) -> Callable[[], Any]:
         if 0 in extent:
-            return np.zeros(sums) if sums else None
+            return lambda: np.zeros(sums) if sums else None
         gpu = cupy.cuda.runtime.getDevice()
         function = functions.get(gpu) or functions.setdefault(gpu, _load(variant))
         flat = [*map(np.int64, extent)]
@@ -35,6 +37,9 @@ def launcher(variant: Variant) -> Launcher:
                 flat.extend(map(convert, argument))
             else:
                 flat.append(argument if form == "array" else convert(argument))
+        return partial(launch, function, extent, flat)
+
+    def launch(function: Any, extent: tuple[int, ...], flat: list[Any]) -> Any:
         if sums:
             blocks = min(_SUM_BLOCKS, -(-extent[0] // SUM_BLOCK))
             pinned = cupy.cuda.alloc_pinned_memory(4 * sums * blocks)  # the GPU writes here, saving a copy
@@ -49,7 +54,7 @@ def launcher(variant: Variant) -> Launcher:
             function(grid, _TILE, tuple(flat))
         return None
 
-    return launch
+    return prepare
 
 
 @cache

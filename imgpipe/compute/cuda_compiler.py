@@ -119,7 +119,8 @@ def _transpile(variant: Variant) -> str:
     types += [(_Array if p.form == "array" else _cuda_types.Scalar)(p.dtype) for _, p in variant.flat_names()]
     result = _compile.transpile(scope["driver"], ['extern "C"', "__global__"], _MODE, types, _cuda_types.void)
     # The promise that nothing else writes an array would let the compiler keep values across a barrier.
-    code = result.code.replace("__restrict__", "") if variant.kernel.has_barrier else result.code
+    meets = variant.kernel.calls(language.barrier) or variant.kernel.calls(language.group_barrier)
+    code = result.code.replace("__restrict__", "") if meets else result.code
     return "\n".join(line for line in code.splitlines() if not line.startswith("#include"))
 
 
@@ -201,12 +202,21 @@ def _barrier(gate: language.Ints) -> None:
     jit.syncthreads()
 
 
+_warp_fence = _Native("__syncwarp", None)
+
+
+def _group_barrier(gate: language.Ints) -> None:
+    _warp_fence()
+
+
 _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.scratch: _Scratch(),
     language.atomic_add: jit.atomic_add,
     language.atomic_min: _builtin_funcs.AtomicOp("Min", ("int32", "int64")),
     language.compare_and_swap: jit.atomic_cas,
     language.barrier: _interface._JitRawKernel(_barrier, _MODE, device=True),
+    language.group_barrier: _interface._JitRawKernel(_group_barrier, _MODE, device=True),
+    language.fused: _Native("__fma_rn", np.float64),
     language.bits_of: _Native("__float_as_int", np.int32),
     language.float_from: _Native("__int_as_float", np.float32),
 }

@@ -78,6 +78,11 @@ def batch_size(array: Array) -> int:
     return 1 if is_cuda_array(array) else 1024
 
 
+def group_size(array: Array) -> int:
+    """How many neighbouring items of a kernel can meet at a `group_barrier`: on a GPU, a warp."""
+    return 32 if is_cuda_array(array) else 1
+
+
 def team_size(array: Array) -> int:
     """How many items of a kernel can meet at a `barrier`, on this array's device.
 

@@ -13,9 +13,8 @@ import numpy as np
 
 from imgpipe.compute.devices import is_cuda_array
 from imgpipe.compute.interrupts import stop_if_interrupted
-from imgpipe.compute.language import barrier
 
-Launcher = Callable[[tuple[int, ...], tuple[Any, ...]], Any]
+Launcher = Callable[[tuple[int, ...], tuple[Any, ...]], Callable[[], Any]]
 
 _NARROWED: dict[Any, type] = {bool: np.int64, int: np.int64, float: np.float32, np.bool_: np.int64}
 _building = threading.RLock()
@@ -79,14 +78,22 @@ class Kernel:
     Called from another kernel, it is an ordinary function.
     """
 
-    def __init__(self, body: Callable[..., Any], sums: int, grain: int) -> None:
+    # Whether a CPU computes the terms of its sums side by side. They are still added in order.
+    vectorises_sums = False
+
+    def __init__(self, body: Callable[..., Any], sums: int, grain: int, slow: bool = False) -> None:
         self.body = body
         self.sums = sums
         self.grain = grain
+        self.slow = slow
         self._launchers: dict[Any, Launcher] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         stop_if_interrupted()
+        return self.prepared(*arguments)()
+
+    def prepared(self, *arguments: Any) -> Callable[[], Any]:
+        """The same call, to be made many times at less cost. The caller keeps the arrays alive."""
         extent, arguments = arguments[0], arguments[1:]
         extent = extent if isinstance(extent, tuple) else (extent,)
         key: list[Any] = [len(extent)]
@@ -122,10 +129,9 @@ class Kernel:
         named = {name: scope[name] for name in code.co_names if name in scope}
         return named | dict(zip(code.co_freevars, cells, strict=True))
 
-    @cached_property
-    def has_barrier(self) -> bool:
+    def calls(self, function: Callable[..., Any]) -> bool:
         uses = self.uses.values()
-        return any(each is barrier or (isinstance(each, Kernel) and each.has_barrier) for each in uses)
+        return any(each is function or (isinstance(each, Kernel) and each.calls(function)) for each in uses)
 
     @cached_property
     def digest(self) -> str:
@@ -138,12 +144,29 @@ class Kernel:
     def rebound(self, translate: Callable[[Any], Any], builtins: dict[str, Any]) -> FunctionType:
         """A copy of the body that sees one compiler's version of everything it uses."""
         code = self.body.__code__
-        uses = builtins | {name: translate(value) for name, value in self.uses.items()}
+        uses = builtins | {
+            name: value.module(translate) if isinstance(value, Library) else translate(value)
+            for name, value in self.uses.items()
+        }
         cells = tuple(CellType(uses[name]) for name in code.co_freevars)
         return FunctionType(code, {"__name__": self.body.__module__, **uses}, None, None, cells)
 
 
+class Library(dict[str, Any]):
+    """Stands in for a module in a kernel. Its values are helpers, numbers, or names in NumPy."""
+
+    def module(self, translate: Callable[[Any], Any]) -> ModuleType:
+        module = ModuleType("library")
+        for name, value in self.items():
+            setattr(
+                module, name, getattr(translate(np), value) if isinstance(value, str) else translate(value)
+            )
+        return module
+
+
 def _describe(value: Any) -> str:
+    if isinstance(value, Library):
+        return repr({name: _describe(each) for name, each in value.items()})
     if isinstance(value, Kernel):
         return value.digest
     if isinstance(value, ModuleType | FunctionType | type):
@@ -151,13 +174,16 @@ def _describe(value: Any) -> str:
     return repr(value)
 
 
-def kernel(*, sums: int = 0, grain: int = 1 << 14) -> Callable[[Callable[..., Any]], Kernel]:
+def kernel(
+    *, sums: int = 0, grain: int = 1 << 14, slow: bool = False
+) -> Callable[[Callable[..., Any]], Kernel]:
     """Declare a kernel.
 
     With `sums`, the body gets that many float32 accumulators after its index, and the call returns
     their totals as a float64 host array. `grain` is how many items a CPU thread takes at a time.
+    A `slow` body takes so long that each item repays waking a thread.
     """
-    return lambda body: Kernel(body, sums, grain)
+    return lambda body: Kernel(body, sums, 1 if slow else grain, slow)
 
 
 def helper(body: Callable[..., Any]) -> Kernel:

@@ -9,6 +9,7 @@ f64 = np.float64
 i32 = np.int32
 i64 = np.int64
 u8 = np.uint8
+u32 = np.uint32
 u64 = np.uint64
 
 # Arrays reach a kernel flat, with no length and no bounds check; booleans read as uint8.
@@ -45,6 +46,16 @@ def compare_and_swap(array: Ints, index: Any, expected: Any, value: Any) -> Any:
 
 def barrier(gate: Ints) -> None:
     """Wait for all `team_size` items, and see what they wrote. `gate` is one int32 that starts at 0."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def group_barrier(gate: Ints) -> None:
+    """Like `barrier`, for each run of `group_size` items. The gate is not used."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def fused(first: Any, second: Any, addend: Any) -> np.float64:
+    """`first * second + addend` in float64, rounded once."""
     raise RuntimeError(_KERNELS_ONLY)
 
 

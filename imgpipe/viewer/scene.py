@@ -177,7 +177,8 @@ class Scene:
         if isinstance(layer, Labels):
             return
         if self._given_limits.get(id(layer), limits := list(layer.contrast_limits)) == limits:
-            layer.contrast_limits_range = layer.contrast_limits = new.options["contrast_limits"]
+            if limits != list(wanted := new.options["contrast_limits"]):
+                layer.contrast_limits_range = layer.contrast_limits = wanted
             self._given_limits[id(layer)] = list(layer.contrast_limits)
 
     def _painted(self, event: Any) -> None:
