@@ -25,6 +25,8 @@ benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.swarms --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.tuning
 	NAPARI_CONFIG= $(SCREEN) $(BIN)/python -m benchmarks.panel
 	$(BIN)/python -m benchmarks.cohorts --peers .venv-peers/bin/python
 

@@ -6,6 +6,7 @@ The arrays in the file are the job's arguments, and its results replace them.
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,19 @@ def simple_itk(heights: np.ndarray, markers: np.ndarray) -> dict[str, Any]:
     images = SimpleITK.GetImageFromArray(heights), SimpleITK.GetImageFromArray(markers)
     flood = SimpleITK.MorphologicalWatershedFromMarkers
     return {"seconds": median_seconds(lambda: flood(*images, markWatershedLine=False), 3)}
+
+
+def pyswarms(bounds: np.ndarray, shift: np.ndarray) -> dict[str, Any]:
+    from benchmarks.functions import rastrigin
+
+    def search() -> float:
+        swarm = GlobalBestPSO(20, len(shift), {"w": 0.72984, "c1": 1.49618, "c2": 1.49618}, tuple(bounds.T))
+        return swarm.optimize(rastrigin, 10_000, verbose=False, shift=shift)[0]
+
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):  # it writes a log wherever it is
+        from pyswarms.single import GlobalBestPSO
+
+        return {"seconds": median_seconds(search, 5), "value": search()}
 
 
 def ask(python: str, job: str, **arrays: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ __all__ = [
     "run",
     "stage",
     "swarm",
+    "tune",
     "view",
     "write",
 ]
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from imgpipe.errors import ImgpipeError, ImgpipeWarning
     from imgpipe.io import read, write
     from imgpipe.stages import stage
+    from imgpipe.tuning import tune
     from imgpipe.values import Image, Labels, Length, Mask, Memberships, Table
     from imgpipe.viewer import view
 
@@ -47,6 +49,7 @@ _HOMES = {
     "read": "io",
     "run": "engine",
     "stage": "stages",
+    "tune": "tuning",
     "view": "viewer",
     "write": "io",
 }

@@ -32,3 +32,8 @@ outputs:
   corrected: classes.corrected
   volumes: volumes
   quality: quality
+tune:  # what `imgpipe tune` may change
+  classes.m: {low: 1.2, high: 3.5}
+  classes.spatial: {low: 0, high: 1.5}
+  classes.bias: [true, false]
+  classes.robust: [true, false]

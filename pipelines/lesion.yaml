@@ -20,3 +20,7 @@ steps:
 outputs:
   lesion: lesion
   volume: volume
+tune:  # what `imgpipe tune` may change
+  around.radius: {low: 5 mm, high: 30 mm, log: true}
+  smooth.sigma: {low: 0.3 mm, high: 3 mm, log: true}
+  classes.classes: {low: 2, high: 6}

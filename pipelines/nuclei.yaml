@@ -25,3 +25,12 @@ steps:
 outputs:
   labels: nuclei
   objects: table
+tune:  # what `imgpipe tune` may change
+  smooth.sigma: {low: 2%, high: 60%, log: true}
+  flat.radius: {low: 100%, high: 1000%, log: true}
+  inside.method: [li, otsu]
+  trimmed.factor: {low: 0, high: 0.7}
+  parted.factor: {low: 0.5, high: 1.1}
+  hills.sigma: {low: 3%, high: 80%, log: true}
+  seeds.prominence: {low: 0.2%, high: 40%, log: true}
+  nuclei.min_radius: {low: 0%, high: 80%}

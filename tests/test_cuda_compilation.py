@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import imgpipe
+from benchmarks import kernel_functions
 from benchmarks.data import nuclei_sample
+from imgpipe.compute.language import barrier, group_barrier
 from imgpipe.ops import denoise, separable
 from imgpipe.stages import find_stage
+from imgpipe.swarm.generation import evaluation, generations
 
 
 def declared_kernels():
@@ -35,6 +38,13 @@ def test_every_kernel_compiles_for_cuda_without_accidental_doubles(cpu_variants,
     for name in "bilateral", "resample", "subtract_background":
         find_stage(name)(noise, 2)
     imgpipe.run("nuclei", image=nuclei_sample()[0], device="cpu")
+    imgpipe.swarm.minimize(lambda x: x[:, 0], [(0, 1)], evaluations=20)
+    for lanes, meet in (32, group_barrier), (16_384, barrier):  # as a GPU runs them; a CPU could not
+        variant = next(
+            each for each in cpu_variants if each.kernel.body.__name__ == "run" and each.kernel.slow
+        )
+        evaluate = evaluation(kernel_functions.ackley.compiled(), 30)
+        assert ".entry driver" in ptx(variant._replace(kernel=generations(evaluate, lanes, meet)), "75")
     bodies = [variant.kernel.body for variant in cpu_variants]
     assert declared_kernels() <= {(body.__code__.co_filename, body.__name__) for body in bodies}
 

@@ -15,7 +15,7 @@ from imgpipe.compute import kernel
 from imgpipe.compute.interrupts import Interrupted, Interruption
 from imgpipe.compute.language import Ints, atomic_add
 from imgpipe.engine.cache import Cache, keys_of
-from imgpipe.engine.evaluate import Trace, evaluate_to_host
+from imgpipe.engine.evaluate import Trace, evaluate_with_fallback
 from imgpipe.errors import warn
 from imgpipe.ops.separable import gaussian
 from imgpipe.pipeline import load_pipeline
@@ -49,7 +49,7 @@ def nuclei():
 def cached_run(cache, pipeline, changes, image, device):
     plan, trace = load_pipeline(pipeline, changes).plan(["image"]), Trace(device)
     cache.turn_to(keys_of(plan, {"image": image}))
-    return evaluate_to_host(plan, {"image": image}, trace, cache=cache), trace
+    return evaluate_with_fallback(plan, {"image": image}, trace, cache=cache), trace
 
 
 def request(pipeline, changes, **sources):

@@ -27,6 +27,16 @@ Device = Annotated[
 ]
 Out = Annotated[Path, Parameter(name=["--out", "-o"], help="The folder for the results.")]
 PipelineName = Annotated[str, Parameter(help="A YAML file, or the name of a built-in pipeline.")]
+Scans = Annotated[Path, Parameter(help="Images, folders, quoted globs or CSV manifests for the first input.")]
+Inputs = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name=["--input", "-i"],
+        help="NAME=PATH: another input. A file serves every case; a folder is paired by name.",
+        show_default=False,
+    ),
+]
+Volume = Annotated[int | None, Parameter(help="The time point or channel to take, counting from 0.")]
 Settings = Annotated[
     tuple[str, ...],
     Parameter(name="--set", help="STEP.PARAMETER=VALUE: change a parameter.", show_default=False),
@@ -46,26 +56,15 @@ View = Annotated[bool, Parameter(help="Then open the results in napari.", show_d
 def run(
     pipeline: PipelineName,
     /,
-    *scans: Annotated[
-        Path, Parameter(help="Images, folders, quoted globs or CSV manifests for the first input.")
-    ],
+    *scans: Scans,
     out: Out,
-    inputs: Annotated[
-        tuple[str, ...],
-        Parameter(
-            name=["--input", "-i"],
-            help="NAME=PATH: another input. A file serves every case; a folder is paired by name.",
-            show_default=False,
-        ),
-    ] = (),
+    inputs: Inputs = (),
     settings: Settings = (),
     plugins: Plugins = (),
     device: Device = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
-    volume: Annotated[
-        int | None, Parameter(help="The time point or channel to take, counting from 0.")
-    ] = None,
+    volume: Volume = None,
     time_points: Annotated[
         bool, Parameter(help="Run each time point of a series as a case.", show_default=False)
     ] = False,
@@ -117,6 +116,74 @@ def view(
 
 
 @app.command(sort_key=3)
+def tune(
+    pipeline: PipelineName,
+    /,
+    *scans: Scans,
+    truth: Annotated[
+        Path | None, Parameter(help="A folder of labelled images, paired by name, or one file.")
+    ] = None,
+    out: Annotated[
+        Path, Parameter(name=["--out", "-o"], help="The YAML file to write. The report goes beside it.")
+    ],
+    evaluations: Annotated[
+        int | None,
+        Parameter(help="How many candidates to try on every image: 400, unless --seconds is given."),
+    ] = None,
+    seconds: Annotated[float | None, Parameter(help="How long to search.")] = None,
+    holdout: Annotated[
+        float, Parameter(help="The share of the images to keep for judging the result.")
+    ] = 0.3,
+    output: Annotated[
+        str | None, Parameter(help="The output to score: the first labels, or else the first mask.")
+    ] = None,
+    metric: Annotated[Literal["auto", "dice", "f1"], Parameter(help="auto takes f1 for objects.")] = "auto",
+    unlabelled: Annotated[
+        int | Literal["slices"] | None,
+        Parameter(
+            help="The truth's value for unlabelled voxels, or 'slices' for its blank slices.",
+            show_choices=False,
+        ),
+    ] = None,
+    method: Annotated[Literal["pso", "apso", "alc"], Parameter(help="The kind of swarm.")] = "alc",
+    particles: Annotated[int, Parameter(help="The size of the swarm.")] = 12,
+    seed: Annotated[int, Parameter(help="For the swarm and the split.")] = 0,
+    inputs: Inputs = (),
+    settings: Settings = (),
+    plugins: Plugins = (),
+    device: Device = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    volume: Volume = None,
+) -> None:
+    """Search a pipeline's tunable parameters on labelled images. Run again, it resumes."""
+    from imgpipe.cli.options import load_with_settings, other_inputs
+    from imgpipe.engine.running import Resources
+    from imgpipe.files import absolute
+    from imgpipe.tuning.display import TuningDisplay
+    from imgpipe.tuning.run import Tuning
+    from imgpipe.tuning.scoring import Scoring
+    from imgpipe.tuning.search import Effort
+
+    _load(plugins)
+    Tuning(
+        load_with_settings(pipeline, settings),
+        output,
+        Scoring(metric, unlabelled),
+        Effort(method, particles, evaluations, seconds, seed),
+        Resources(device, workers, scheduler),
+        TuningDisplay(),
+    ).run(
+        list(map(absolute, scans)),
+        truth and absolute(truth),
+        other_inputs(inputs),
+        volume,
+        holdout,
+        absolute(out),
+    )
+
+
+@app.command(sort_key=4)
 def bids(
     dataset: Annotated[Path, Parameter(help="The folder of a BIDS dataset.")],
     out: Annotated[Path, Parameter(help="The folder for the derivatives.")],
@@ -147,7 +214,7 @@ def bids(
     return run_bids(dataset, out, level, labels, settings, Resources(device, workers, scheduler))
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def check(pipeline: PipelineName, /, *, settings: Settings = (), plugins: Plugins = ()) -> None:
     """Validate a pipeline, and show what it would run."""
     from imgpipe.cli.describing import show_plan
@@ -156,7 +223,7 @@ def check(pipeline: PipelineName, /, *, settings: Settings = (), plugins: Plugin
     show_plan(pipeline, settings)
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def stages(
     name: Annotated[str | None, Parameter(help="The stage to describe.")] = None, /, *, plugins: Plugins = ()
 ) -> None:
@@ -167,7 +234,7 @@ def stages(
     show_stage(name) if name else list_stages()
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=7)
 def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.")] = None, /) -> None:
     """List the built-in pipelines, or print one to copy and change."""
     from imgpipe.cli.describing import list_pipelines, show_pipeline
@@ -175,7 +242,7 @@ def pipelines(name: Annotated[str | None, Parameter(help="The pipeline to print.
     show_pipeline(name) if name else list_pipelines()
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=8)
 def schema(*, plugins: Plugins = ()) -> None:
     """Print the JSON Schema of pipeline files, for your editor."""
     from imgpipe.cli.describing import show_schema
@@ -184,7 +251,7 @@ def schema(*, plugins: Plugins = ()) -> None:
     show_schema()
 
 
-@app.command(sort_key=8)
+@app.command(sort_key=9)
 def devices() -> None:
     """Show what this machine can run on."""
     from imgpipe.cli.describing import show_devices

@@ -1,8 +1,10 @@
 """Options of the form NAME=VALUE."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from imgpipe.errors import UsageError
+from imgpipe.files import absolute
 from imgpipe.pipeline import Pipeline, load_pipeline
 from imgpipe.pipeline.document import parse_value
 
@@ -17,6 +19,10 @@ def pairs(option: str, form: str, texts: Iterable[str]) -> dict[str, str]:
         if found.setdefault(name, value) != value:
             raise UsageError(f"{option} gives '{name}' twice.")
     return found
+
+
+def other_inputs(texts: Iterable[str]) -> dict[str, Path]:
+    return {name: absolute(path) for name, path in pairs("-i", "NAME=PATH", texts).items()}
 
 
 def load_with_settings(source: str, settings: Iterable[str]) -> Pipeline:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imgpipe import io, viewer
-from imgpipe.cli.options import load_with_settings, pairs
+from imgpipe.cli.options import load_with_settings, other_inputs
 from imgpipe.cohort.display import Display
 from imgpipe.cohort.run import lay_out, run_cohort
 from imgpipe.engine.running import Resources
@@ -44,7 +44,7 @@ def run_files(
     if view:
         viewer.check_can_view()
     pipeline = load_with_settings(source, settings)
-    others = {name: absolute(path) for name, path in pairs("-i", "NAME=PATH", inputs).items()}
+    others = other_inputs(inputs)
     folder, cases = lay_out(pipeline, list(map(absolute, scans)), others, absolute(out), volume, time_points)
     failed = run_cohort(folder, cases, resources, Display()).failed
     if view:

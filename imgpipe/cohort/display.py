@@ -1,16 +1,14 @@
 """What a run shows in the terminal."""
 
-import logging
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
+from imgpipe.cohort.terminal import Terminal, printable
 from imgpipe.engine.job import Outcome
 from imgpipe.errors import plural
 from imgpipe.report.cells import format_cell
@@ -23,55 +21,26 @@ _STATUS_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 _MOST_CASES_LISTED = 20  # in a larger run, only those with a message
 _MOST_MESSAGES = 50
 _MOST_CELLS_SHOWN = 12
-_LOG_SECONDS = 10  # between lines of progress, where there is no terminal
 _RATE_SECONDS = 30
 
 
-class Display:
+class Display(Terminal):
     def __init__(self, shown: bool = True) -> None:
-        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, quiet=not shown)
-        self._live = shown and (self._console.is_terminal or self._console.is_jupyter)
-        columns = SpinnerColumn(), BarColumn(20), TextColumn("{task.description}", markup=False)
-        self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._live)
-        self._task = self._bar.add_task("", total=None)
+        super().__init__(shown)
         self._total = self._messages = 0
-        self._logged = time.monotonic()
         self._history: deque[tuple[float, int]] = deque()
-        self._said: set[str] = set()
         self.statuses: Counter[str] = Counter()  # of the cases run
 
     @property
     def _done(self) -> int:
         return self.statuses.total()
 
-    def say(self, text: str, style: str | None = None) -> None:
-        self._console.print(_printable(text), style=style)
-
-    @contextmanager
-    def showing_notices(self) -> Iterator[None]:
-        """Each once, though every worker may send it."""
-        display = self
-
-        class Notices(logging.Handler):
-            def emit(self, record: logging.LogRecord) -> None:
-                if (text := record.getMessage()) not in display._said:
-                    display._said.add(text)
-                    display.say(text, "dim")
-
-        logger, notices = logging.getLogger("imgpipe"), Notices()
-        logger.addHandler(notices)
-        try:
-            yield
-        finally:
-            logger.removeHandler(notices)
-
     @contextmanager
     def progress(self, pending: int, skipped: int) -> Iterator[None]:
         if skipped:
             self.say(f"Skipping {plural(skipped, 'case')} already done.")
         self._total, start = pending, time.monotonic()
-        self._bar.update(self._task, total=pending, description=self._state())
-        with self._bar:
+        with self.bar(pending, self._state()):
             yield
         if pending > _MOST_CASES_LISTED:
             seconds = time.monotonic() - start
@@ -79,7 +48,7 @@ class Display:
 
     def step(self, case: str, step: str) -> None:
         if self._live:
-            self._bar.update(self._task, description=f"{self._state()}  {_printable(case)}: {step}")
+            self._bar.update(self._task, description=f"{self._state()}  {printable(case)}: {step}")
 
     def case_done(self, outcome: Outcome) -> None:
         record, now = outcome.record, time.monotonic()
@@ -95,11 +64,8 @@ class Display:
             self._console.print(_lines(record))
         elif record.message and self._messages == _MOST_MESSAGES + 1:
             self.say("Further messages are in cases.csv and the report.", "dim")
-        if self._live:
-            self._bar.update(self._task, completed=self._done, description=self._state())
-        elif now - self._logged > _LOG_SECONDS and self._done < self._total:
-            self._logged = now
-            self.say(self._state())
+        if self._done < self._total:
+            self.report(self._done, self._state())
 
     def _state(self) -> str:
         """The rate is of the recent past, which leaves out start-up."""
@@ -143,14 +109,14 @@ def _duration(seconds: float) -> str:
 
 def _lines(record: Record) -> Text:
     text = Text.assemble(
-        (f"{record.status:<8}", _STATUS_STYLES[record.status]), (_printable(record.case), "bold")
+        (f"{record.status:<8}", _STATUS_STYLES[record.status]), (printable(record.case), "bold")
     )
     if record.status != "failed":
         text.append(f"  {record.seconds:.2f} s on {record.device}", "dim")
     for name, table in record.tables.items():
-        text.append(f"\n        {_printable(_gist(name, table, record.rows[name]))}")
+        text.append(f"\n        {printable(_gist(name, table, record.rows[name]))}")
     if record.message:
-        text.append(f"\n        {_printable(record.message)}")
+        text.append(f"\n        {printable(record.message)}")
     return text
 
 
@@ -166,8 +132,3 @@ def _gist(name: str, table: Table, rows: int) -> str:
         return f"{label} {format_cell(value)} {unit}".strip() + ","
 
     return ", ".join(" ".join(map(phrase, table.columns, row)).rstrip(",") for row in table.rows())
-
-
-def _printable(text: str) -> str:
-    """Keep a file's name from steering the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -85,15 +85,15 @@ def batch(
     Raises:
         ImgpipeError: If the call is wrong, or the run cannot go on. A failed case raises nothing.
     """
-    for plugin in _paths(plugins):
+    for plugin in as_paths(plugins):
         load_plugin(plugin)
     loaded, resources = load_pipeline(pipeline, params), Resources(device, workers, client)
-    others = {name: _paths([path])[0] for name, path in inputs.items() if path is not None}
-    folder, cases = lay_out(loaded, _paths(scans), others, absolute(out), volume, time_points)
+    others = {name: as_paths([path])[0] for name, path in inputs.items() if path is not None}
+    folder, cases = lay_out(loaded, as_paths(scans), others, absolute(out), volume, time_points)
     return run_cohort(folder, cases, resources, Display(progress))
 
 
-def _paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
+def as_paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
     try:
         return list(map(absolute, [given] if isinstance(given, str | PathLike) else given))
     except TypeError:

@@ -1,7 +1,6 @@
 """Compile a kernel with Numba into an object file that needs neither Numba nor Python to run."""
 
-from collections.abc import Callable
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any

@@ -21,6 +21,7 @@ from cupyx.jit._internal_types import BuiltinFunc, Constant, Data
 from imgpipe.compute import cuda, language
 from imgpipe.compute.kernels import Kernel, Variant, shared_builtins
 
+_SPECIAL_BITS = {"INF": 0x7FF << 52, "NAN": 0xFFF << 51}  # constants that a header would define
 _MODE = "numpy"  # literals get the types that Numba gives them
 
 _EACH_ITEM = """
@@ -84,6 +85,7 @@ def _nvrtc(variant: Variant, architecture: str, fetch: Callable[[Any], bytes]) -
     # Sums are reordered anyway. All else rounds exactly as written, as it does on the CPU.
     rounding = ["--use_fast_math", "--maxrregcount=128"] if variant.kernel.sums else ["--fmad=false"]
     options = [f"-arch=sm_{architecture}", "--std=c++17", "--device-as-default-execution-space", *rounding]
+    options += [f"-DCUDART_{name}=__longlong_as_double({bits}LL)" for name, bits in _SPECIAL_BITS.items()]
     program = nvrtc.createProgram(_transpile(variant), "kernel.cu", (), ())
     try:
         nvrtc.compileProgram(program, options)

@@ -50,7 +50,7 @@ def _sine_of_half_turns(turns: f64) -> f64:
     q = s * s
     even = fused(q, fused(q, fused(q, fused(q, fused(q, _S10, _S8), _S6), _S4), _S2), _S0)
     sine = t * fused(s, fused(q, fused(q, fused(q, fused(q, _S9, _S7), _S5), _S3), _S1), even)
-    return min(max(sine, -1.0), 1.0)
+    return min(max(sine, f64(-1)), f64(1))
 
 
 @helper

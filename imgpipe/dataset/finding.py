@@ -10,6 +10,8 @@ from imgpipe.dataset.listing import Named, images_matching, images_under, is_glo
 from imgpipe.errors import UsageError
 from imgpipe.pipeline import Pipeline
 
+_ENDINGS_OF_TRUTH = ("-truth", "_seg", "_mask", "_masks", "_label", "_labels", "_gt")
+
 
 def find_cases(
     pipeline: Pipeline,
@@ -104,8 +106,9 @@ class _Partners:
     def candidates(self, case: str, scan: Path | None) -> list[Path]:
         if self.for_all:
             return [self._path]
-        named = self._by_case.get(f"{case}_{self._name}") or self._by_case.get(case, [])
-        return [path for path in named if path != scan]
+        endings = f"_{self._name}", "", *(_ENDINGS_OF_TRUTH if self._name == "truth" else ())
+        named = ([path for path in self._by_case.get(case + end, ()) if path != scan] for end in endings)
+        return next(filter(None, named), [])
 
     def problem(self, case: str, found: Sequence[Path]) -> str:
         if found:

@@ -1,24 +1,35 @@
 """The cases that a run still has to do."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
 
 from imgpipe.dataset import Case
 from imgpipe.engine.job import Outcome, is_for_lack_of_space
 from imgpipe.errors import DataError, notice
 
+Item = TypeVar("Item")
 _FAILURES_OF_A_FULL_DISK = 16
 
 
-class Backlog:
+class Queue(ABC, Generic[Item]):
+    def __init__(self, items: Iterable[Item]) -> None:
+        self.waiting = deque(items)
+
+    def take(self, most: int) -> list[Item]:
+        return [self.waiting.popleft() for _ in range(min(most, len(self.waiting)))]
+
+    @abstractmethod
+    def settle(self, items: Sequence[Item], outcomes: Sequence[Any], /) -> None: ...
+
+
+class Backlog(Queue[Case]):
     def __init__(self, cases: Iterable[Case], on_done: Callable[[Outcome], None]) -> None:
-        self.waiting = deque(cases)
+        super().__init__(cases)
         self._on_done = on_done
         self._shared = False
         self._out_of_space = 0
-
-    def take(self, most: int) -> list[Case]:
-        return [self.waiting.popleft() for _ in range(min(most, len(self.waiting)))]
 
     def settle(self, cases: Sequence[Case], outcomes: Sequence[Outcome | None]) -> None:
         """A case without an outcome was held by another run, and comes round again."""

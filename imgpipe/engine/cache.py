@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from imgpipe.compute import Device
@@ -51,6 +51,35 @@ class Entry(NamedTuple):
             value.data.nbytes if isinstance(value, Image) else _CELL_BYTES * len(value) * len(value.columns)
             for value in self.values.values()
         )
+
+
+class Store(Protocol):
+    """What the evaluator needs of a cache. Names are those of inputs and steps."""
+
+    def get(self, name: str, device: Device) -> Entry | None: ...
+    def put(self, name: str, device: Device, entry: Entry) -> None: ...
+    def clear(self) -> None: ...
+
+
+class FixedSteps:
+    """For one case: its inputs, and the steps that no change to the `varied` ones can affect."""
+
+    def __init__(self, plan: Plan, varied: Iterable[str]) -> None:
+        self._varied = set(varied)
+        for step in plan.steps:
+            if any(link.source in self._varied for link in step.needs()):
+                self._varied.add(step.name)
+        self._entries: dict[tuple[str, Device], Entry] = {}
+
+    def get(self, name: str, device: Device) -> Entry | None:
+        return self._entries.get((name, device))
+
+    def put(self, name: str, device: Device, entry: Entry) -> None:
+        if name not in self._varied:
+            self._entries[name, device] = entry
+
+    def clear(self) -> None:
+        self._entries.clear()
 
 
 class Cache:

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -17,13 +17,11 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, fire_and_forget
 
-from imgpipe.dataset import Case
 from imgpipe.engine import tasks
-from imgpipe.engine.backlog import Backlog
+from imgpipe.engine.backlog import Queue
 from imgpipe.engine.crew import Crew, Member
-from imgpipe.engine.job import Job, Seat
+from imgpipe.engine.job import Work
 from imgpipe.errors import ImgpipeError, UsageError, explain, notice
-from imgpipe.results.record import WORKER_DIED
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 5  # without a worker, before saying so
@@ -34,13 +32,13 @@ _PATIENCE_SECONDS = 120  # for a new worker, once all have gone
 class _Task:
     future: Future
     address: str
-    cases: Sequence[Case]  # none while the worker joins
+    cases: Sequence[Any]  # none while the worker joins
     alone: bool = False
     start: float = field(default_factory=time.perf_counter)
 
 
 class Dispatcher:
-    def __init__(self, client: Client, job: Job, backlog: Backlog, crew: Crew, mark: Path) -> None:
+    def __init__(self, client: Client, job: Work, backlog: Queue[Any], crew: Crew, mark: Path) -> None:
         self._client, self._job, self._backlog, self._crew = client, job, backlog, crew
         self._parcel = tasks.Parcel.of(job)
         self._join = partial(tasks.join, self._parcel, mark, crew.wants_gpus)
@@ -48,7 +46,7 @@ class Dispatcher:
         self._refused: dict[str, str] = {}  # why, by address
         self._running: dict[str, _Task] = {}
         self._finished: SimpleQueue[tuple[str, Any]] = SimpleQueue()  # a key, and a result or an error
-        self._suspects: deque[Case] = deque()  # were on a worker that died
+        self._suspects: deque[Any] = deque()  # were on a worker that died
         self._struck: set[str] = set()
         self._last_staffed, self._ever_staffed, self._said_waiting = time.monotonic(), False, False
 
@@ -69,7 +67,9 @@ class Dispatcher:
                 task.future.release()
         for address, member in self._crew.members.items():
             fire_and_forget(
-                self._client.submit(partial(tasks.leave, member.gpu), workers=[address], pure=False)
+                self._client.submit(
+                    partial(tasks.leave, self._parcel.key, member.gpu), workers=[address], pure=False
+                )
             )
 
     def _has_cases_out(self) -> bool:
@@ -114,12 +114,12 @@ class Dispatcher:
         if self._suspects and self._crew.members and not self._has_cases_out():
             self._assign(next(iter(self._crew.members.values())), [self._suspects.popleft()]).alone = True
 
-    def _assign(self, member: Member, cases: Sequence[Case]) -> _Task:
+    def _assign(self, member: Member, cases: Sequence[Any]) -> _Task:
         member.busy += 1
         batch = tasks.Batch(self._parcel, cases, member.profile.threads, member.gpu, member.turns)
         return self._submit(batch, member.address, cases)
 
-    def _submit(self, work: Callable[[], Any], address: str, cases: Sequence[Case]) -> _Task:
+    def _submit(self, work: Callable[[], Any], address: str, cases: Sequence[Any]) -> _Task:
         key = f"imgpipe-{'cases' if cases else 'join'}-{os.urandom(8).hex()}"
         future = self._client.submit(work, key=key, workers=[address])
         task = self._running[key] = _Task(future, address, cases)
@@ -178,21 +178,20 @@ class Dispatcher:
             elif task.cases:
                 self._sort_out(task.cases)
 
-    def _sort_out(self, cases: Sequence[Case]) -> None:
+    def _sort_out(self, cases: Sequence[Any]) -> None:
         """A batch runs in order, so the cases after the first one without a record had not begun."""
         for done, case in enumerate(cases, start=1):
-            record = self._job.folder.current(case)
-            (self._backlog.waiting if record and record.succeeded else self._suspects).append(case)
-            if not record:
+            succeeded = self._job.has_succeeded(case)
+            (self._backlog.waiting if succeeded else self._suspects).append(case)
+            if succeeded is None:
                 self._backlog.waiting += cases[done:]
                 notice(f"A worker died while it had '{case.name}', which will be tried again at the end.")
                 return
 
-    def _strike(self, case: Case) -> None:
+    def _strike(self, case: Any) -> None:
         """imgpipe's own workers are quickly replaced, so there a case gets one more chance."""
         if self._crew.allotted and case.name not in self._struck:
             self._struck.add(case.name)
             self._suspects.append(case)
         else:
-            failing = replace(case, problem=WORKER_DIED)
-            self._backlog.settle([failing], [self._job.run(failing, Seat(lambda voxels: "cpu"))])
+            self._backlog.settle([case], [self._job.give_up(case)])

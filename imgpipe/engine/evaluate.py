@@ -13,7 +13,7 @@ from typing import Any
 from imgpipe.compute import Device
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.gpus import gpu_fault, release_gpu_memory
-from imgpipe.engine.cache import Cache, Entry
+from imgpipe.engine.cache import Entry, Store
 from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings
 from imgpipe.pipeline import Link, Plan, Step
 from imgpipe.stages.plugins import describe_fault
@@ -44,7 +44,7 @@ def evaluate(
     inputs: Mapping[str, Image],
     trace: Trace,
     on_step: Callable[[str], None] = lambda name: None,
-    cache: Cache | None = None,
+    cache: Store | None = None,
 ) -> dict[str, Value]:
     """The outputs, still on the trace's device. Any other array not cached is freed after its last use.
 
@@ -131,19 +131,20 @@ def _from_step(step: Step, error: Exception) -> str:
     return f"Step '{step.name}': {error}".replace("STEP.", f"{step.name}.")
 
 
-def evaluate_to_host(
+def evaluate_with_fallback(
     plan: Plan,
     inputs: Mapping[str, Image],
     trace: Trace,
     on_step: Callable[[str], None] = lambda name: None,
-    cache: Cache | None = None,
+    cache: Store | None = None,
+    download: bool = True,
 ) -> dict[str, Value]:
     """What the GPU cannot do is done again on the CPU, with a warning."""
     earlier_warnings = len(trace.warnings)
     try:
         with _launching if trace.device == "cuda" else nullcontext():
             outputs = evaluate(plan, inputs, trace, on_step, cache)
-        return {name: on_host(value) for name, value in outputs.items()}
+        return {name: on_host(value) if download else value for name, value in outputs.items()}
     except Exception as error:
         if trace.device == "cpu" or not (fault := gpu_fault(error)):
             raise

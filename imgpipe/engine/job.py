@@ -5,21 +5,22 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from filelock import Timeout
 
 from imgpipe.compute import Device
 from imgpipe.dataset import Case
-from imgpipe.dataset.series import read_time_point
-from imgpipe.engine.evaluate import Trace, evaluate_to_host
+from imgpipe.dataset.series import forget_series, read_time_point
+from imgpipe.engine.evaluate import Trace, evaluate_with_fallback
 from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.errors import DataError, collect_warnings, explain
 from imgpipe.results.folder import PICTURE_FILE, OutputFolder, known_stamp
-from imgpipe.results.record import Record
+from imgpipe.results.record import WORKER_DIED, Record
 from imgpipe.results.saving import CaseWriter, Content
 from imgpipe.results.stamps import stamp_image
+from imgpipe.stages.sources import Source
 from imgpipe.values import Image, Table
 
 # From the first input and the latest mask and labels, to an image file and its legend.
@@ -43,10 +44,43 @@ class Seat:
     on_step: Callable[[str], None] = lambda step: None
 
 
+class Work(Protocol):
+    """What workers can be given: a job of cases, or of a search's trials. Each item has a `name`."""
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """Of the user's stages."""
+
+    def run(self, item: Any, seat: Seat, /) -> Any: ...
+
+    def has_succeeded(self, item: Any, /) -> bool | None:
+        """After its worker died. None if it left no record."""
+
+    def give_up(self, item: Any, /) -> Any:
+        """The outcome of one that kills its workers."""
+
+    def forget(self) -> None:
+        """Give back the memory that was kept for the next item."""
+
+
 @dataclass(frozen=True)
 class Job:
     folder: OutputFolder
     draw: Draw
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return self.folder.recipe.sources
+
+    def has_succeeded(self, case: Case) -> bool | None:
+        record = self.folder.current(case)
+        return record.succeeded if record else None
+
+    def give_up(self, case: Case) -> Outcome | None:
+        return self.run(replace(case, problem=WORKER_DIED), Seat(lambda voxels: "cpu"))
+
+    def forget(self) -> None:
+        forget_series()
 
     def run(self, case: Case, seat: Seat) -> Outcome | None:
         """None if another run is at work on this case. Any fault fails this case alone."""
@@ -97,7 +131,7 @@ class Job:
                 inputs = self._load(case, next(iter(record.input_stamps.values())))
             trace.device = seat.device(workload(inputs))
             with seat.turn:
-                outputs = evaluate_to_host(self.folder.recipe.plan(inputs), inputs, trace, seat.on_step)
+                outputs = evaluate_with_fallback(self.folder.recipe.plan(inputs), inputs, trace, seat.on_step)
             for name, value in outputs.items():
                 if isinstance(value, Table):
                     record.note_table(name, value)

@@ -8,21 +8,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from imgpipe.compute import Device
 from imgpipe.compute.devices import check_device_name, choose_device
 from imgpipe.compute.gpus import visible_gpus
 from imgpipe.compute.threads import process_threads
-from imgpipe.dataset.series import forget_series
-from imgpipe.engine.backlog import Backlog
-from imgpipe.engine.job import Job, Outcome, Seat
+from imgpipe.engine.backlog import Backlog, Queue
+from imgpipe.engine.job import Job, Outcome, Seat, Work
 from imgpipe.engine.local_cluster import LocalWorkers
 from imgpipe.engine.sizing import Allotment, Demand, allot, repays_workers
+from imgpipe.engine.trials import Rounds, TrialJob
 from imgpipe.errors import UsageError, notice, plural
 from imgpipe.results.survey import Survey
 
 _CONNECTION_SECONDS = 10
+_TRIALS_TO_JUDGE_BY = 2
 
 
 @dataclass(frozen=True)
@@ -54,21 +56,16 @@ class Runner:
     def run(self, on_done: Callable[[Outcome], None]) -> None:
         cases = self.survey.pending
         backlog, several = Backlog(cases, on_done), len(cases) > 1
-        if self.resources.cluster is not None:
-            with _connected(self.resources.cluster) as client:
-                self._dispatch(client, backlog, Demand.of(cases))
-            return
-        demand = Demand.of(cases) if several or self.resources.workers else Demand(1, 0)
-        if not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
+        is_local = self.resources.cluster is None
+        demand = Demand.of(cases) if several or self.resources.workers or not is_local else Demand(1, 0)
+        if is_local and not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)
             finally:
-                forget_series()
+                self.job.forget()
         if backlog.waiting:
             demand = replace(demand, cases=len(backlog.waiting))
-            workers = LocalWorkers(self._allot(demand))
-            with workers.serving() as client:
-                self._dispatch(client, backlog, demand, workers)
+            _dispatch(self.job, backlog, self.resources, demand, self.survey.mark)
 
     def _needs_workers(self) -> bool:
         """They also keep a crash, as in a user's stage, from ending the cohort's run."""
@@ -95,29 +92,48 @@ class Runner:
             if not left or (movable and repays_workers(pace * left)):
                 return
 
-    def _allot(self, demand: Demand) -> list[Allotment]:
-        import psutil
-        from dask.system import CPU_COUNT  # these two heed a container's limits
-        from distributed.system import MEMORY_LIMIT
 
-        device, workers = self.resources.device, self.resources.workers
-        gpus = visible_gpus() if demand.takes_a_gpu(device) else []
-        cores, memory = (
-            min(process_threads(), CPU_COUNT),
-            min(psutil.virtual_memory().available, MEMORY_LIMIT),
-        )
-        if workers and workers > cores:
-            notice(f"Using {plural(cores, 'worker')}, not {workers}: one for each core.")
-        return allot(demand, cores, memory, gpus, workers, mixed=device == "auto")
+def run_trials(
+    job: TrialJob, rounds: Rounds, resources: Resources, demand: Demand, mark: Path, seconds: float | None
+) -> None:
+    """Here, until the rest proves long enough to repay starting workers. The device must be settled."""
+    device: Any = resources.device
+    began, pace, done = time.perf_counter(), math.inf, 0
+    has_plugins = bool(job.sources)  # whose crash must not end the search
+    while rounds.waiting and not (resources.cluster is not None or resources.workers or has_plugins):
+        start, (trial,) = time.perf_counter(), rounds.take(1)
+        rounds.settle([trial], [job.run(trial, Seat(lambda voxels: device))])
+        pace, done = min(pace, time.perf_counter() - start), done + 1
+        left = seconds - (start - began) if seconds else pace * (demand.cases - done)
+        if done > _TRIALS_TO_JUDGE_BY and device == "cpu" and process_threads() > 1 and repays_workers(left):
+            job.forget()
+            break
+    if rounds.waiting:
+        _dispatch(job, rounds, resources, demand, mark)
 
-    def _dispatch(
-        self, client: Any, backlog: Backlog, demand: Demand, own: LocalWorkers | None = None
-    ) -> None:
+
+def _dispatch(job: Work, backlog: Queue[Any], resources: Resources, demand: Demand, mark: Path) -> None:
+    """`mark` is a file that every worker must be able to see."""
+    own = None if resources.cluster is not None else LocalWorkers(_allot(resources, demand))
+    with own.serving() if own else _connected(resources.cluster) as client:
         from imgpipe.engine.crew import Crew
         from imgpipe.engine.dispatch import Dispatcher
 
-        crew = Crew(demand, self.resources.device, allotted=own is not None)
-        Dispatcher(client, self.job, backlog, crew, self.survey.mark).run(own.tend if own else lambda: None)
+        crew = Crew(demand, resources.device, allotted=own is not None)
+        Dispatcher(client, job, backlog, crew, mark).run(own.tend if own else lambda: None)
+
+
+def _allot(resources: Resources, demand: Demand) -> list[Allotment]:
+    import psutil
+    from dask.system import CPU_COUNT  # these two heed a container's limits
+    from distributed.system import MEMORY_LIMIT
+
+    device, workers = resources.device, resources.workers
+    gpus = visible_gpus() if demand.takes_a_gpu(device) else []
+    cores, memory = min(process_threads(), CPU_COUNT), min(psutil.virtual_memory().available, MEMORY_LIMIT)
+    if workers and workers > cores:
+        notice(f"Using {plural(cores, 'worker')}, not {workers}: one for each core.")
+    return allot(demand, cores, memory, gpus, workers, mixed=device == "auto")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 from imgpipe.compute import Device, device_of
 from imgpipe.compute.devices import choose_device
-from imgpipe.engine.evaluate import Trace, evaluate_resident, evaluate_to_host
+from imgpipe.engine.evaluate import Trace, evaluate_resident, evaluate_with_fallback
 from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.errors import collect_warnings, suggest, warn
 from imgpipe.pipeline import load_pipeline
@@ -62,7 +62,7 @@ def run(
         images = load_inputs(plan, given)
     resident = any(device_of(image.data) == "cuda" for image in images.values())
     trace.device = choose_device("cuda" if resident and device == "auto" else device, workload(images))
-    outputs = (evaluate_resident if resident else evaluate_to_host)(plan, images, trace)
+    outputs = (evaluate_resident if resident else evaluate_with_fallback)(plan, images, trace)
     for warning in trace.warnings:
         warn(warning)
     return Result(outputs, trace.device, trace.seconds, tuple(trace.warnings))

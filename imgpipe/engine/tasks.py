@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 from distributed import get_worker
@@ -18,13 +18,11 @@ from threadpoolctl import threadpool_limits
 from imgpipe.compute import Device
 from imgpipe.compute.gpus import Gpu, release_gpu_memory, using_gpu, visible_gpus
 from imgpipe.compute.threads import THREADS_VARIABLE, open_cores, process_threads, using_threads
-from imgpipe.dataset import Case
-from imgpipe.dataset.series import forget_series
-from imgpipe.engine.job import Job, Outcome, Seat
+from imgpipe.engine.job import Seat, Work
 from imgpipe.errors import UsageError
 from imgpipe.stages.sources import Source, adopt, package_digest
 
-_jobs: dict[str, Job] = {}  # unpacked in this process
+_jobs: dict[str, Work] = {}  # unpacked in this process
 _unpacking = threading.Lock()
 _JOBS_KEPT = 4
 
@@ -39,7 +37,7 @@ class Parcel:
     pickled: bytes
 
     @classmethod
-    def of(cls, job: Job) -> "Parcel":
+    def of(cls, job: Work) -> "Parcel":
         try:
             pickled = cloudpickle.dumps(job)
         except Exception as error:
@@ -47,11 +45,11 @@ class Parcel:
                 f"A stage refers to something that cannot be sent to workers ({error}). "
                 "Move the stage to a file of its own, and import it."
             ) from None
-        parcel = cls(os.urandom(8).hex(), package_digest(), job.folder.recipe.sources, pickled)
+        parcel = cls(os.urandom(8).hex(), package_digest(), job.sources, pickled)
         _keep(parcel.key, job)  # for workers that are threads of this process
         return parcel
 
-    def unpack(self) -> Job:
+    def unpack(self) -> Work:
         with _unpacking:
             if self.key not in _jobs:
                 adopt(self.sources)
@@ -59,7 +57,7 @@ class Parcel:
             return _jobs[self.key]
 
 
-def _keep(key: str, job: Job) -> None:
+def _keep(key: str, job: Work) -> None:
     _jobs[key] = job
     for old in list(_jobs)[:-_JOBS_KEPT]:
         del _jobs[old]
@@ -80,9 +78,7 @@ def join(parcel: Parcel, mark: Path, wants_gpus: bool) -> Profile:
     if parcel.build != package_digest():
         raise UsageError("It has another build of imgpipe. Install the same one everywhere, and restart it.")
     if not mark.exists():
-        raise UsageError(
-            f"It cannot see {mark.parent.parent}. Workers must share the inputs and the output folder."
-        )
+        raise UsageError(f"It cannot see {mark}. Workers must share the files with this machine.")
     parcel.unpack()
     worker = get_worker()
     # Dask gave it a thread for each core that it may use, unless it was told how many more a case may take.
@@ -97,12 +93,12 @@ class Batch:
     """Each case is uploaded, computed and downloaded within it, so no array outlives the task."""
 
     parcel: Parcel
-    cases: Sequence[Case]
+    cases: Sequence[Any]
     threads: int
     gpu: Gpu | None
     turns: int
 
-    def __call__(self) -> list[Outcome | None]:
+    def __call__(self) -> list[Any]:
         job, gpu = self.parcel.unpack(), self.gpu
         device: Device = "cuda" if gpu else "cpu"
         seat = Seat(lambda voxels: device, _turns(gpu, self.turns))
@@ -110,9 +106,10 @@ class Batch:
             return [job.run(case, seat) for case in self.cases]
 
 
-def leave(gpu: Gpu | None) -> None:
+def leave(key: str, gpu: Gpu | None) -> None:
     """Give back the memory that was kept for the next case."""
-    forget_series()
+    if job := _jobs.get(key):
+        job.forget()
     if gpu:
         with using_gpu(gpu.number):
             release_gpu_memory()

@@ -45,13 +45,22 @@ class Matches(NamedTuple):
         return 2 * self.matched / (self.found + self.true) if self.found or self.true else 1.0
 
 
-def match_objects(found: Array, truth: Array, least_overlap: float = 0.5) -> Matches:
-    """Pair objects whose intersection is over that share of their union. From a half up, pairs are unique."""
+def match_objects(
+    found: Array, truth: Array, least_overlap: float = 0.5, unlabelled: Array | None = None
+) -> Matches:
+    """Pair objects whose intersection is over that share of their union. From a half up, pairs are unique.
+
+    An object that was found mostly where the truth is `unlabelled` is not counted.
+    """
     xp = namespace(found)
     (ours, our_labels), (theirs, their_labels) = compact(found), compact(truth)
     either = (ours != 0) | (theirs != 0)
     codes = ours[either].astype(np.int64) * len(their_labels) + theirs[either]
-    codes, shared = map(to_host, xp.unique(codes, return_counts=True))
+    if 0 < len(our_labels) * len(their_labels) <= 4 * len(codes):  # counting beats sorting
+        counts = to_host(xp.bincount(codes))
+        codes, shared = np.flatnonzero(counts), counts[counts > 0]
+    else:
+        codes, shared = map(to_host, xp.unique(codes, return_counts=True))
     first, second = np.divmod(codes, len(their_labels))
     our_sizes, their_sizes = (
         np.bincount(rows, shared, len(labels))
@@ -59,4 +68,7 @@ def match_objects(found: Array, truth: Array, least_overlap: float = 0.5) -> Mat
     )
     union = our_sizes[first] + their_sizes[second] - shared
     matched = (first > 0) & (second > 0) & (shared > least_overlap * union)
+    if unlabelled is not None:
+        unknown = to_host(xp.bincount(ours[unlabelled], minlength=len(our_labels)))
+        our_sizes[2 * unknown > our_sizes] = 0
     return Matches(*(int(np.count_nonzero(each)) for each in (matched, our_sizes[1:], their_sizes[1:])))

@@ -7,8 +7,10 @@ from imgpipe.compute.language import Flags, Floats, f32
 from imgpipe.errors import DataError
 from imgpipe.ops.grid import Layout
 from imgpipe.ops.histogram import Histogram
+from imgpipe.swarm import minimize
 
 _MULTI_OTSU_BINS = 256
+_GENERATIONS_A_CLASS = 30
 _NORMAL_QUANTILES = -1.645, -0.674, 0.674  # at 5, 25 and 75%
 
 
@@ -34,10 +36,42 @@ def li(histogram: Histogram) -> float:
 def multi_otsu(histogram: Histogram, classes: int) -> list[float]:
     from skimage.filters import threshold_multiotsu
 
+    counts, edges = _coarse(histogram, classes)
+    return threshold_multiotsu(classes=classes, hist=(counts, edges[1:])).tolist()
+
+
+def multilevel(histogram: Histogram, classes: int, criterion: str, seed: int = 0) -> list[float]:
+    """The lower edges of all classes but the first, by swarms. A full search grows as 256 to their number."""
+    counts, edges = _coarse(histogram, classes)
+    filled = np.flatnonzero(counts)
+    shares, levels = counts[filled] / counts.sum(), filled / len(counts)
+    terms = shares * (levels - levels @ shares if criterion == "otsu" else np.log(shares))
+    weights, moments = (np.subtract.outer(*[np.append(0, each.cumsum())] * 2).T for each in (shares, terms))
+    with np.errstate(all="ignore"):
+        merits = moments**2 / weights if criterion == "otsu" else np.log(weights) - moments / weights
+    # Of the class from one bin up to another. An empty one is worse than any other.
+    merits = np.where(weights > 0, merits, -1 - classes * np.log(len(counts)))
+
+    def cuts_at(points: np.ndarray) -> np.ndarray:
+        return np.sort(points, axis=-1).round().astype(int)
+
+    def cost(points: np.ndarray) -> np.ndarray:
+        cuts = cuts_at(points)
+        return -merits[0, cuts[:, 0]] - merits[cuts[:, :-1], cuts[:, 1:]].sum(1) - merits[cuts[:, -1], -1]
+
+    even = np.linspace(0, len(filled), classes + 1)[1:-1]
+    bounds = [(1, len(filled) - 1)] * (classes - 1)
+    found = minimize(
+        cost, bounds, "apso", 16, 16 * _GENERATIONS_A_CLASS * classes, seed, start=even, swarms=8
+    )
+    return edges[filled[cuts_at(found.x)]].tolist()
+
+
+def _coarse(histogram: Histogram, classes: int) -> tuple[np.ndarray, np.ndarray]:
     counts, edges = np.histogram(histogram.levels, _MULTI_OTSU_BINS, weights=histogram.counts)
     if np.count_nonzero(counts) < classes:
         raise DataError(f"The image has too few distinct values for {classes} classes.")
-    return threshold_multiotsu(classes=classes, hist=(counts, edges[1:])).tolist()
+    return counts, edges
 
 
 def noise_ceiling(histogram: Histogram, deviations: float) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from imgpipe.errors import UsageError, suggest
+from imgpipe.pipeline.tunables import Tunable
 from imgpipe.stages import Stage
 from imgpipe.stages.ports import PortKind
 from imgpipe.values import Kind
@@ -39,6 +40,11 @@ class Step:
 
     def plain_parameters(self) -> dict[str, Any]:
         return self.stage.parameters.model_construct(**self.parameters).model_dump(mode="json")
+
+    def with_parameters(self, changes: Mapping[str, Any]) -> "Step":
+        return replace(
+            self, parameters=dict(self.stage.parameters.model_validate({**self.parameters, **changes}))
+        )
 
     def needs(self) -> Iterator[Link]:
         return (link for links in self.links.values() for link in links)
@@ -82,6 +88,8 @@ class Pipeline:
     inputs: Mapping[str, Input]
     steps: tuple[Step, ...]  # each after those that it depends on
     outputs: Mapping[str, Link]
+    tunables: Mapping[str, Tunable]  # by step.parameter
+    files: tuple[Path, ...]  # its own, and those that it uses
 
     @property
     def first_input(self) -> str:
@@ -97,6 +105,22 @@ class Pipeline:
             f"{step.name}.{key}": value
             for step in self.steps
             for key, value in step.plain_parameters().items()
+        }
+
+    def with_parameters(self, changes: Mapping[str, Any]) -> "Pipeline":
+        by_step: dict[str, dict[str, Any]] = {}
+        for name, value in changes.items():
+            step, _, key = name.rpartition(".")
+            by_step.setdefault(step, {})[key] = value
+        steps = (
+            step.with_parameters(by_step[step.name]) if step.name in by_step else step for step in self.steps
+        )
+        return replace(self, steps=tuple(steps))
+
+    def changes_from(self, original: "Pipeline") -> dict[str, Any]:
+        before = original.plain_parameters()
+        return {
+            name: value for name, value in self.plain_parameters().items() if value != before.get(name, value)
         }
 
     def check_names(self, given: Collection[str]) -> None:

@@ -14,7 +14,8 @@ from imgpipe.errors import PipelineError, suggest
 from imgpipe.files import shipped
 from imgpipe.pipeline.document import Node, read_document, wrap
 from imgpipe.pipeline.graph import Input, Link, Pipeline, Step
-from imgpipe.pipeline.parameters import check_parameters, check_tuning
+from imgpipe.pipeline.parameters import check_parameters
+from imgpipe.pipeline.tunables import Tunable, read_tunables
 from imgpipe.stages import Port, Stage, all_stages, stage_named
 from imgpipe.stages.ports import PortKind
 from imgpipe.stages.scale import first_percentage
@@ -60,6 +61,7 @@ class _Loader:
         self.uses: dict[str, Stage | Pipeline] = {}
         self.inputs: dict[str, Input] = {}
         self.steps: list[Step] = []
+        self.tunables: dict[str, Tunable] = {}  # of the pipelines used, unless this one has its own
         self.offered: dict[str, Link] = {}  # by the names that the file can use
         for name, node in self.step_nodes.items():
             if name in self.input_nodes:
@@ -91,7 +93,7 @@ class _Loader:
         self._check_output_names()
         sections = self.root.value
         if "tune" in sections and sections["tune"].value:
-            check_tuning(sections["tune"], self.steps)
+            self.tunables = read_tunables(sections["tune"], self.steps)
         title, description = (
             sections[key].text(f"The {key}") if key in sections and sections[key].value else ""
             for key in ("name", "description")
@@ -99,7 +101,18 @@ class _Loader:
         inputs = {name: self.inputs[name] for name in self.input_nodes}
         stem, steps = self.path.stem, tuple(self.steps)
         source = stem if built_in_pipelines().get(stem) == self.path else str(self.path.absolute())
-        return Pipeline(self.path, source, title or stem, description.strip(), inputs, steps, outputs)
+        files = self.path, *self.included
+        return Pipeline(
+            self.path,
+            source,
+            title or stem,
+            description.strip(),
+            inputs,
+            steps,
+            outputs,
+            self.tunables,
+            files,
+        )
 
     def _named(self, section: str, example: str) -> dict[str, Node]:
         entries = self.root.require(section, "A pipeline", example).mapping(f"'{section}'")
@@ -241,6 +254,10 @@ class _Loader:
             return fed.get(link.source) or link._replace(source=f"{name}.{link.source}")
 
         self.steps += [replace(step.relinked(outward), name=f"{name}.{step.name}") for step in plan.steps]
+        used = {step.name for step in plan.steps}
+        self.tunables |= {
+            f"{name}.{key}": each for key, each in inner.tunables.items() if key.rpartition(".")[0] in used
+        }
         self.offered |= {f"{name}.{output}": outward(link) for output, link in plan.outputs.items()}
 
 

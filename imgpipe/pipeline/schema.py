@@ -7,11 +7,12 @@ from imgpipe.stages import Stage, all_stages
 from imgpipe.values import KINDS
 
 _TEXT = {"type": "string"}
+_QUANTITY = {"type": ["number", "string"]}
 
 
 def pipeline_schema() -> dict[str, Any]:
     kind = {"enum": list(KINDS)}
-    bounds = {"low": {"type": "number"}, "high": {"type": "number"}, "log": {"type": "boolean"}}
+    bounds = {"low": _QUANTITY, "high": _QUANTITY, "log": {"type": "boolean"}}
     step = {
         "type": "object",
         "required": ["use"],

@@ -38,14 +38,7 @@ def write_report(summary: Summary) -> None:
         "least": LEAST_CASES,
         "steps": [[name, seconds / timed] for name, seconds in review.step_seconds.items()],
     }
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    page = environment.get_template("page.html").generate(
+    page = template("page.html").generate(
         pipeline=pipeline,
         statuses=Counter(row.status for row in summary.rows),
         left_out=summary.left_out,
@@ -57,6 +50,17 @@ def write_report(summary: Summary) -> None:
     )
     with atomic_write(summary.folder.path / REPORT_FILE) as stream:
         stream.writelines(part.encode(errors="replace") for part in page)
+
+
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    return environment.get_template(name)
 
 
 def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
@@ -79,7 +83,7 @@ def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
             if PICTURE_FILE not in record.files:
                 return entry | {"link": None}
             with suppress(OSError):
-                entry["picture"] = _embedded(picture.read_bytes(), whole=rank < _FULL_PICTURES)
+                entry["picture"] = embedded(picture.read_bytes(), whole=rank < _FULL_PICTURES)
             entry["legend"], entry["link"] = record.legend, entry["link"] if rank >= _FULL_PICTURES else None
         return entry
 
@@ -95,7 +99,7 @@ def _table(name: str, table: Table, rows: int) -> dict[str, Any]:
     return {"name": name, "headings": headings(table), "cells": cells, "rows": rows}
 
 
-def _embedded(jpeg: bytes, whole: bool) -> str:
+def embedded(jpeg: bytes, whole: bool) -> str:
     picture = Picture.open(io.BytesIO(jpeg))
     if not whole and picture.width > _THUMBNAIL[0]:
         picture.thumbnail(_THUMBNAIL, Picture.Resampling.BILINEAR, reducing_gap=1)

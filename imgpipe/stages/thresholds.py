@@ -1,5 +1,7 @@
 """Stages that divide voxels by their value alone."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,7 +11,7 @@ from imgpipe.compute import Array, namespace
 from imgpipe.errors import plural, warn
 from imgpipe.ops import separable, thresholds
 from imgpipe.ops.grid import as_float32, count_undefined
-from imgpipe.ops.histogram import histogram
+from imgpipe.ops.histogram import Histogram, histogram
 from imgpipe.stages.declare import stage
 from imgpipe.stages.scale import radius_in
 from imgpipe.values import Image, Labels, Length, Mask, Table
@@ -60,11 +62,35 @@ def multi_otsu(
         mask: The voxels to classify.
         classes: How many classes.
     """
-    values, labels = (
-        histogram(image.data, mask.data if mask else None),
-        namespace(image.data).ones_like(image.data, np.uint8),
+    return _divided(image, mask, partial(thresholds.multi_otsu, classes=classes))
+
+
+@stage
+def multilevel_threshold(
+    image: Image,
+    mask: Mask | None = None,
+    classes: Annotated[int, Field(ge=2, le=16)] = 4,
+    criterion: Literal["otsu", "kapur"] = "otsu",
+    seed: Annotated[int, Field(ge=0)] = 0,
+) -> Labels:
+    """Divide voxels into many classes, by thresholds that a particle swarm finds. The darkest is 1.
+
+    Args:
+        image: The image.
+        mask: The voxels to classify.
+        classes: How many classes.
+        criterion: Otsu's makes the classes compact. Kapur's maximises their entropy, and keeps rare ones.
+        seed: For the swarm.
+    """
+    return _divided(
+        image, mask, partial(thresholds.multilevel, classes=classes, criterion=criterion, seed=seed)
     )
-    for level in thresholds.multi_otsu(values, classes) if values.levels.size else ():
+
+
+def _divided(image: Image, mask: Mask | None, find_levels: Callable[[Histogram], list[float]]) -> Image:
+    values = histogram(image.data, mask.data if mask else None)
+    labels = namespace(image.data).ones_like(image.data, np.uint8)
+    for level in find_levels(values) if values.levels.size else ():
         labels += image.data >= level
     return _within(image, labels, mask, "labels", report=True)
 

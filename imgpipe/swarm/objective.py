@@ -42,7 +42,7 @@ class _UsersCode(Kernel):
             return Library({each: _MATHS[each] for each in names if each in _MATHS})
         if getattr(value, "__name__", None) in _MATHS and not isinstance(value, FunctionType):
             known = _MATHS[value.__name__]  # as after `from math import cos`
-            return known if isinstance(known, Kernel) else _numpy_function(known)
+            return known if isinstance(known, Kernel) else _numpy_function(str(known))
         value = value.function if isinstance(value, KernelObjective) else value
         if isinstance(value, FunctionType) and value not in self._callers:
             return _UsersCode(value, self._callers)

@@ -89,7 +89,7 @@ def draw_challenger(at: Ints, books: Numbers, key: u64, box: Numbers, marks: Num
     forced = i64(uniform(key, -1) * f64(at[DIMENSIONS]))
     for d in range(at[DIMENSIONS]):
         if uniform(key, 2 * d) < chance:
-            forced = d
+            forced = i64(d)
     for d in range(at[LANE], at[DIMENSIONS], at[LANES]):
         place = marks[at[MARKED] + i64(books[LEADER]) * at[DIMENSIONS] + d]
         if d == forced or uniform(key, 2 * d) < chance:

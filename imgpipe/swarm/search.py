@@ -93,9 +93,7 @@ def minimize(
 def _run_compiled(state: Swarms, f: KernelObjective, data: Any, count: int, device: Device) -> None:
     name = f.function.__name__
     if f.takes_data != (data is not None):
-        raise UsageError(
-            f"The kernel {name} takes {'' if f.takes_data else 'no '}data, so give {'it' if f.takes_data else 'none'}."
-        )
+        raise UsageError(f"The kernel {name} {'needs' if f.takes_data else 'takes no'} data.")
     flat = to_device(np.array(to_host([0] if data is None else data), np.float64).ravel(), device)
     objective = f.compiled()
     try:

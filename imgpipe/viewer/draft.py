@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from imgpipe.errors import UsageError
 from imgpipe.pipeline import Pipeline, load_pipeline
@@ -33,11 +32,6 @@ class Draft:
         original = load_pipeline(self.original.source)
         known = original.plain_parameters()
         return Draft(original, {name: text for name, text in self.settings.items() if name in known})
-
-    def changes(self) -> dict[str, Any]:
-        """The values that differ from the file's."""
-        now, before = self.pipeline.plain_parameters(), self.original.plain_parameters()
-        return {name: now[name] for name in self.settings if now[name] != before[name]}
 
     @classmethod
     def recorded_in(cls, record: Record) -> "Draft":

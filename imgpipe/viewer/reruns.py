@@ -10,7 +10,7 @@ from imgpipe.compute import Device
 from imgpipe.compute.devices import choose_device
 from imgpipe.compute.interrupts import Interruption, stop_if_interrupted
 from imgpipe.engine.cache import Cache, keys_of
-from imgpipe.engine.evaluate import Trace, evaluate_to_host, on_host
+from imgpipe.engine.evaluate import Trace, evaluate_with_fallback, on_host
 from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.errors import ImgpipeError, ImplausibleError, collect_warnings, explain
 from imgpipe.pipeline import Link, Pipeline, Plan
@@ -125,7 +125,7 @@ class Reruns:
             self._chosen = first, choose_device(self._device, workload(inputs))
         trace.device = self._chosen[1]
         try:
-            return evaluate_to_host(request.plan, inputs, trace, self._begin, self._cache)
+            return evaluate_with_fallback(request.plan, inputs, trace, self._begin, self._cache)
         finally:
             self._chosen = first, trace.device  # an image that did not fit the GPU stays on the CPU
 

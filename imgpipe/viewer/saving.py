@@ -24,7 +24,7 @@ def save_draft(draft: Draft, path: Path) -> None:
         raise UsageError(f"{path}: A pipeline's name must end in .yaml.")
     if path.resolve() in map(Path.resolve, built_in_pipelines().values()):
         raise UsageError(f"{path} is part of imgpipe. Save your pipeline in another folder.")
-    write_text(path.resolve(), edited_text(pipeline.path, draft.changes(), path))
+    write_text(path.resolve(), edited_text(pipeline.path, pipeline.changes_from(draft.original), path))
 
 
 def save_inputs(draft: Draft, sources: Mapping[str, Source], path: Path) -> str:
