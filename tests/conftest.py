@@ -100,7 +100,7 @@ def cpu_variants():
     """Every kernel variant that has run on the CPU so far."""
     seen, build = [], cpu.launcher
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu, "launcher", lambda variant: seen.append(variant) or build(variant))
+        patch.setattr(cpu, "launcher", lambda variant: (build(variant), seen.append(variant))[0])
         yield seen
 
 

@@ -39,7 +39,7 @@ def test_every_kernel_compiles_for_cuda_without_accidental_doubles(cpu_variants,
         find_stage(name)(noise, 2)
     imgpipe.run("nuclei", image=nuclei_sample()[0], device="cpu")
     imgpipe.swarm.minimize(lambda x: x[:, 0], [(0, 1)], evaluations=20)
-    for lanes, meet in (32, group_barrier), (16_384, barrier):  # as a GPU runs them; a CPU could not
+    for lanes, meet in (32, group_barrier), (65_536, barrier):  # as a GPU runs them; a CPU could not
         variant = next(
             each for each in cpu_variants if each.kernel.body.__name__ == "run" and each.kernel.slow
         )

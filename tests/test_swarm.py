@@ -47,7 +47,7 @@ def test_the_variants_escape_the_local_minima_that_hold_plain_pso(device):
 
 
 @methods
-@pytest.mark.parametrize(("swarms", "particles"), [(1, 2), (11, 20), (3, 70), (1, 300), (1, 20_000)])
+@pytest.mark.parametrize(("swarms", "particles"), [(1, 2), (11, 20), (3, 70), (1, 300), (1, 70_000)])
 def test_devices_threads_and_interfaces_agree_to_the_bit(method, device, swarms, particles):
     options = {"swarms": swarms, "particles": particles, "seed": 3}
     options["evaluations"] = particles * (25 if particles > 1000 else 400)
@@ -159,13 +159,22 @@ def test_sine_and_cosine(put):
 TABLE = np.ones(3)
 
 
+def with_a_table(x):
+    return x[0] * TABLE[0]
+
+
+def on_a_whole_array(x):
+    return np.sum(x)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"f": lambda x: np.full(len(x), np.nan)}, "NaN or infinite at every point"),
         ({"f": lambda x: x.sum()}, r"one value for each of 20 rows, but gave the shape \(\)"),
-        ({"f": swarm_kernel(lambda x: x[0] * TABLE[0])}, "uses 'TABLE'.*as `data`"),
-        ({"f": swarm_kernel(lambda x: np.sum(x))}, "does not compile"),
+        ({"f": swarm_kernel(with_a_table)}, "uses 'TABLE'.*as `data`"),
+        ({"f": swarm_kernel(lambda x: x[0])}, "written with def"),
+        ({"f": swarm_kernel(on_a_whole_array)}, "does not compile"),
         ({"f": kernel_functions.sphere}, "needs data"),
         ({"bounds": [(1, 0)]}, "low no higher"),
         ({"bounds": [(0, np.inf)]}, "finite"),

@@ -58,10 +58,12 @@ def launcher(variant: Variant) -> Launcher:
 
 
 @cache
-def resident_items(gpu: int) -> int:
-    """Items that are sure to run at once: a power of two of blocks, at most one for each multiprocessor."""
+def resident_items(gpu: int, slow: bool) -> int:
+    """Items that are sure to run at once, in a power of two of blocks."""
     multiprocessors = cupy.cuda.Device(gpu).attributes["MultiProcessorCount"]
-    return BLOCK * min(_TEAM_BLOCKS, 1 << (multiprocessors.bit_length() - 1))
+    blocks = 1 << (multiprocessors.bit_length() - 1)
+    # A slow kernel has at most 128 registers a thread, so two of its blocks fit a multiprocessor.
+    return BLOCK * (2 * blocks if slow else min(_TEAM_BLOCKS, blocks))
 
 
 def _load(variant: Variant) -> Any:

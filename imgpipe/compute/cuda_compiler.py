@@ -83,8 +83,9 @@ def ptx(variant: Variant, architecture: str) -> str:
 
 def _nvrtc(variant: Variant, architecture: str, fetch: Callable[[Any], bytes]) -> bytes:
     # Sums are reordered anyway. All else rounds exactly as written, as it does on the CPU.
-    rounding = ["--use_fast_math", "--maxrregcount=128"] if variant.kernel.sums else ["--fmad=false"]
+    rounding = ["--use_fast_math" if variant.kernel.sums else "--fmad=false"]
     options = [f"-arch=sm_{architecture}", "--std=c++17", "--device-as-default-execution-space", *rounding]
+    options += ["--maxrregcount=128"] * bool(variant.kernel.sums or variant.kernel.slow)
     options += [f"-DCUDART_{name}=__longlong_as_double({bits}LL)" for name, bits in _SPECIAL_BITS.items()]
     program = nvrtc.createProgram(_transpile(variant), "kernel.cu", (), ())
     try:

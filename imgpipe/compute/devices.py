@@ -83,8 +83,8 @@ def group_size(array: Array) -> int:
     return 32 if is_cuda_array(array) else 1
 
 
-def team_size(array: Array) -> int:
-    """How many items of a kernel can meet at a `barrier`, on this array's device.
+def team_size(array: Array, slow: bool = False) -> int:
+    """How many items of a kernel, `slow` or not, can meet at a `barrier`, on this array's device.
 
     CPU threads are shared between callers and may never all arrive, so there the team is one.
     """
@@ -92,7 +92,7 @@ def team_size(array: Array) -> int:
         return 1
     from imgpipe.compute.cuda import resident_items
 
-    return resident_items(sys.modules["cupy"].cuda.runtime.getDevice())
+    return resident_items(sys.modules["cupy"].cuda.runtime.getDevice(), slow)
 
 
 def wait_for(device: Device) -> None:

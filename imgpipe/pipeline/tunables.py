@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from imgpipe.pipeline.document import Node
+from imgpipe.pipeline.document import Node, wrap
 from imgpipe.pipeline.parameters import check_parameters
 from imgpipe.values import Length
 
@@ -99,7 +99,7 @@ def _tunable(node: Node, step: "Step", key: str) -> Tunable:
 
 
 def _checked(step: "Step", key: str, value: Node) -> Any:
-    current = {other: Node(each, value.where) for other, each in step.parameters.items()}
+    current = {other: wrap(each, value.where) for other, each in step.parameters.items()}
     found = check_parameters(step.stage, current | {key: value}, value)[key]
     if isinstance(found, Length) and found.unit == "%" and "scale" not in step.links:
         value.fail(f"That is a percentage, so the step '{step.name}' needs `scale: STEP`.")

@@ -29,6 +29,10 @@ class _UsersCode(Kernel):
 
     def __init__(self, body: Callable[..., Any], callers: tuple[Any, ...] = ()) -> None:
         super().__init__(body, sums=0, grain=1)
+        if body.__name__ == "<lambda>":
+            raise UsageError(
+                "A kernel and its helpers must be written with def, since a GPU's compiler reads no lambda."
+            )
         self._callers = *callers, body
 
     @cached_property

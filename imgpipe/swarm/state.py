@@ -50,7 +50,8 @@ class Swarms:
         self._box = to_device(np.append(box, 1 / np.where(widths > 1e-300, widths, np.inf)), device)
         xp = namespace(self._box)
         as_team = swarms == 1 and particles >= _PARTICLES_FOR_A_TEAM
-        self._lanes = (team_size if as_team else group_size)(self._box)
+        team = min(team_size(self._box, slow=True), 1 << (particles - 1).bit_length())
+        self._lanes = team if as_team else group_size(self._box)
         self._meet = barrier if self._lanes > group_size(self._box) else group_barrier
 
         size = math.prod(shape)

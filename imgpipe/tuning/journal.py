@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from imgpipe import __version__
 from imgpipe.errors import UsageError
 from imgpipe.files import digest_of, write_text
@@ -12,6 +14,11 @@ from imgpipe.results.documents import load_document, save_document
 from imgpipe.tuning.search import Scores
 
 _SAVING_SECONDS = 2
+
+
+class _Stored(BaseModel):
+    written: dict[str, list[str]]  # by suffix, the digests that the results may have
+    searches: dict[str, Scores]
 
 
 class Journal:
@@ -25,25 +32,22 @@ class Journal:
             tuned.with_suffix(".html"),
             tuned.with_suffix(".trials.json"),
         )
-        document = load_document(self.path)
-        searches, written = document.get("searches"), document.get("written")
-        if not (isinstance(searches, dict) and isinstance(written, dict)):
-            searches, written = {}, {}
+        try:
+            self._stored = _Stored.model_validate(load_document(self.path))
+        except ValidationError:
             self._refuse(self.path, "imgpipe did not write it, or it is damaged")
-        self._searches: dict[str, Scores] = searches
-        self._written: dict[str, list[str]] = written  # digests that each file may have
+            self._stored = _Stored(written={}, searches={})
         self._saved = time.monotonic()
         if tuned.exists() and any(path.exists() and tuned.samefile(path) for path in inputs):
             self._refuse(tuned, "It is an input of this search")
         self._check_files()
 
     def scores(self, digest: str) -> Scores:
-        return self._searches.setdefault(digest, {})
+        return self._stored.searches.setdefault(digest, {})
 
     def save(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        entries = {"versions": {"imgpipe": __version__}, "written": self._written, "searches": self._searches}
-        save_document(self.path, entries)
+        save_document(self.path, {"versions": {"imgpipe": __version__}, **vars(self._stored)})
         self._saved = time.monotonic()
 
     def save_now_and_then(self) -> None:
@@ -55,14 +59,16 @@ class Journal:
         texts = {self.tuned: pipeline, self.report: report}
         for path, text in texts.items():
             older = [digest_of(path.read_bytes())] if path.exists() else []
-            self._written[path.suffix] = [*older, digest_of(text.encode(errors="backslashreplace"))]
+            self._stored.written[path.suffix] = [*older, digest_of(text.encode(errors="backslashreplace"))]
         self.save()
         for path, text in texts.items():
             write_text(path, text)
 
     def _check_files(self) -> None:
         for path in self.tuned, self.report:
-            if not (path.is_file() and digest_of(path.read_bytes()) in self._written.get(path.suffix, ())):
+            if not (
+                path.is_file() and digest_of(path.read_bytes()) in self._stored.written.get(path.suffix, ())
+            ):
                 self._refuse(path, "imgpipe did not write it, or it has been edited")
 
     def _refuse(self, path: Path, reason: str) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 
 from imgpipe.cohort.run import AnyPath, as_paths
 from imgpipe.compute import Device
-from imgpipe.compute.devices import choose_device
 from imgpipe.engine.inputs import workload
 from imgpipe.engine.running import Resources, run_trials
 from imgpipe.engine.sizing import Demand
@@ -30,7 +29,7 @@ from imgpipe.tuning.outcome import Comparison, Tuned
 from imgpipe.tuning.report import report_of
 from imgpipe.tuning.scoring import Scoring, Unlabelled
 from imgpipe.tuning.search import EVALUATIONS, Effort, Search
-from imgpipe.tuning.target import settled_scoring, target_of
+from imgpipe.tuning.target import device_for, settled_scoring, target_of
 from imgpipe.values.conform import on_grid_of
 
 HOLDOUT = 0.3
@@ -158,10 +157,9 @@ class Tuning:
         return tuned
 
     def _device(self, demand: Demand) -> Device:
-        """One for all trials, since the two can differ in the last digits."""
         if self.resources.cluster is not None:
             return "cuda" if self.resources.device == "cuda" else "cpu"
-        return choose_device(self.resources.device, demand.cases * demand.voxels * demand.is_large)
+        return device_for(self.resources.device, demand)
 
     def _outcome(self, search: Search, held_out: list[str], metric: str, journal: Journal) -> Tuned:
         def compared(cases: Sequence[str]) -> Comparison:

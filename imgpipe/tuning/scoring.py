@@ -61,9 +61,11 @@ class _Truth:
     def __init__(self, scoring: Scoring, truth: Image) -> None:
         self._scoring, data = scoring, truth.data
         unknown = data < 0
-        if scoring.unlabelled == "slices":
-            unknown |= _blank_slices(data > 0)
-        elif scoring.unlabelled is not None:
+        self._slices = None
+        if scoring.unlabelled == "slices" and data.ndim == 3:
+            self._slices = truth.with_data(_slice_numbers(data > 0))
+            unknown |= self._slices.data == 0
+        elif isinstance(scoring.unlabelled, int):
             unknown |= data == scoring.unlabelled
         if unknown.all():
             raise DataError("Nothing in it is labelled.")
@@ -87,9 +89,14 @@ class _Truth:
             _beside(self._unknown, output) if self._unknown else None,
         )
         if self._scoring.metric == "f1":
+            slices = _beside(self._slices, output) if self._slices else None
+            found = found if slices is None else found * (slices > 0)
             found = connected_components(found) if found.dtype == bool else found
-            if unknown is not None and self._scoring.unlabelled == "slices":
-                found, unknown = found * ~unknown, None
+            if slices is not None:  # people number each slice's objects anew
+                count = int(slices.max())
+                found, truth = (
+                    (each.astype(np.int64) * count + slices) * (each != 0) for each in (found, truth)
+                )
             return scores.match_objects(found, truth, unlabelled=unknown).f1
         found = found if unknown is None else found * ~unknown
         if output.kind == "mask" or (len(self.labels) < 2 and not output.names[1:]):
@@ -109,14 +116,11 @@ def _beside(image: Image, output: Image) -> Array:
         raise DataError(f"The truth does not fit the output. {error}") from None
 
 
-def _blank_slices(marked: np.ndarray) -> np.ndarray:
-    """Across the axis along which the labelled slices lie most apart."""
-    if marked.ndim < 3:
-        return np.zeros_like(marked)
-    used = [
-        marked.any(tuple(other for other in range(3) if other != axis), keepdims=True) for axis in range(3)
-    ]
-    return np.broadcast_to(~min(used, key=_density), marked.shape)
+def _slice_numbers(marked: np.ndarray) -> np.ndarray:
+    """From 1, and 0 for blank slices. They lie across the axis along which they are most apart."""
+    others = (1, 2), (0, 2), (0, 1)
+    used = min((marked.any(axes, keepdims=True) for axes in others), key=_density)
+    return np.broadcast_to(used * used.cumsum(dtype=np.int32).reshape(used.shape), marked.shape).copy()
 
 
 def _density(used: Any) -> tuple[float, int]:

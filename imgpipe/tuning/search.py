@@ -3,8 +3,10 @@
 import json
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,8 @@ Changes = Mapping[str, Any]
 Scores = dict[str, dict[str, Score]]  # by candidate and case
 EVALUATIONS = 400
 _PLANNED_GENERATIONS = 40  # fixed, so that a larger budget continues the search of a smaller one
-_IDLE_GENERATIONS = 200  # with no new candidate, after which none is left to find
+_SCOUTS_A_PARTICLE, _STALLED_GENERATIONS = 3, 5
+_IDLE_FLIGHTS = 10  # with no new candidate, after which none is left to find
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,12 @@ class Candidate:
     def failures(self) -> dict[str, str]:
         return {case: score for case, score in self.scores.items() if isinstance(score, str)}
 
-    @property
+    @cached_property
     def mean(self) -> float:
         """A failed case counts as 0."""
         return math.fsum(map(as_number, self.scores.values())) / len(self.scores)
 
-    @property
+    @cached_property
     def cost(self) -> float:
         return len(self.failures) * 2 - self.mean
 
@@ -86,6 +89,7 @@ class Search:
     def __post_init__(self) -> None:
         parameters = self.pipeline.plain_parameters()
         self.current = {name: parameters[name] for name in self.pipeline.tunables}
+        self._home = [each.place_of(self.current[name]) for name, each in self.pipeline.tunables.items()]
         self._pace = 0.0  # seconds a trial, in the last round
 
     @property
@@ -111,48 +115,68 @@ class Search:
 
     def rounds(self) -> Iterator[list[Trial]]:
         """Each must be scored and noted before the next is asked for."""
-        tunables, effort = self.pipeline.tunables, self.effort
-        places = [each.place_of(self.current[name]) for name, each in tunables.items()]
-        start = [0.5 if place is None else place for place in places]
-        swarm = Swarms(
-            [(0, 1)] * len(start), effort.method, effort.particles, _PLANNED_GENERATIONS, effort.seed, start
-        )
-
-        def decoded(point: Sequence[float]) -> Changes:
-            return {
-                name: self.current[name] if place == home else each.value_at(place)
-                for (name, each), place, home in zip(tunables.items(), point, places, strict=True)
-            }
-
-        idle = 0
-        while idle < _IDLE_GENERATIONS:
-            generation = list(map(decoded, swarm.ask().tolist()))
-            fresh = {
-                key: each for each in (self.current, *generation) if (key := key_of(each)) not in self.tried
-            }
-            affordable = self._affordable(list(fresh.values()))
-            yield from self._try(affordable)
-            if len(affordable) < len(fresh):
-                break
-            swarm.tell(np.array([self.tried[key_of(each)].cost for each in generation]))
-            idle = 0 if fresh else idle + 1
+        with suppress(_BudgetSpent):
+            yield from self._try([self.current])
+            random, idle = np.random.default_rng(self.effort.seed), 0
+            leader: Any = [0.5 if place is None else place for place in self._home]
+            while idle < _IDLE_FLIGHTS:
+                before = len(self.tried)
+                leader = yield from self._flight(leader, random)
+                idle = idle + 1 if len(self.tried) == before else 0
         if len(self.best.failures) == len(self.cases):
             case, cause = next(iter(next(iter(self.tried.values())).failures.items()))
             raise DataError(f"Every candidate failed. The first, on '{case}': {cause}")
 
+    def _flight(self, leader: Any, random: np.random.Generator) -> Generator[list[Trial], None, np.ndarray]:
+        """Scores have wide plateaus, so a swarm starts from the best of some scouts and ends if it stalls."""
+        effort, count = self.effort, _SCOUTS_A_PARTICLE * self.effort.particles
+        strata = random.permuted(np.tile(np.arange(count), (len(leader), 1)), axis=1).T  # a Latin hypercube
+        scouts = (strata + random.random(strata.shape)) / count
+        costs = yield from self._costs_at(scouts)
+        start = [leader, *scouts[np.argsort(costs, kind="stable")[: effort.particles - 1]]]
+        seed = int(random.integers(1 << 62))
+        swarm = Swarms(
+            [(0, 1)] * len(leader), effort.method, effort.particles, _PLANNED_GENERATIONS, seed, start
+        )
+        stalled, least = 0, math.inf
+        while stalled < _STALLED_GENERATIONS:
+            costs = yield from self._costs_at(swarm.ask())
+            swarm.tell(costs)
+            stalled, least = 0 if costs.min() < least else stalled + 1, min(least, costs.min())
+        return swarm.best()[0][0]
+
+    def _costs_at(self, points: np.ndarray) -> Generator[list[Trial], None, np.ndarray]:
+        tunables = self.pipeline.tunables
+        candidates = [
+            {
+                name: self.current[name] if place == home else each.value_at(place)
+                for (name, each), place, home in zip(tunables.items(), point, self._home, strict=True)
+            }
+            for point in points.tolist()
+        ]
+        yield from self._try(candidates)
+        return np.array([self.tried[key_of(each)].cost for each in candidates])
+
+    def _try(self, candidates: Sequence[Changes]) -> Iterator[list[Trial]]:
+        while fresh := {key: each for each in candidates if (key := key_of(each)) not in self.tried}:
+            if not (affordable := self._affordable(list(fresh.values()))):
+                raise _BudgetSpent
+            if trials := self.missing(affordable, self.cases):
+                start = time.monotonic()
+                yield trials
+                self._pace = (time.monotonic() - start) / len(trials)
+            self.tried |= {key_of(each): self.candidate(each, self.cases) for each in affordable}
+
     def _affordable(self, candidates: list[Changes]) -> list[Changes]:
-        room = min(len(candidates), self.effort.most_candidates - len(self.tried))
+        room = int(min(len(candidates), self.effort.most_candidates - len(self.tried)))
         left = self.began + (self.effort.seconds or math.inf) - time.monotonic()
-        for count in range(int(room)):
+        for count in range(room):
             needed = len(self.missing([candidates[count]], self.cases))
             left -= needed * self._pace
-            if needed and left < 0 and (count or self.tried):
+            if needed and left < 0 and self.tried:
                 return candidates[:count]
-        return candidates[: int(room)]
+        return candidates[:room]
 
-    def _try(self, candidates: list[Changes]) -> Iterator[list[Trial]]:
-        if trials := self.missing(candidates, self.cases):
-            start = time.monotonic()
-            yield trials
-            self._pace = (time.monotonic() - start) / len(trials)
-        self.tried |= {key_of(each): self.candidate(each, self.cases) for each in candidates}
+
+class _BudgetSpent(Exception):
+    pass

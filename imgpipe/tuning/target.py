@@ -3,7 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
+from imgpipe.compute import Device
+from imgpipe.compute.devices import choose_device
 from imgpipe.engine.evaluate import Trace, evaluate
+from imgpipe.engine.sizing import Demand
 from imgpipe.errors import ImgpipeError, UsageError, notice, suggest
 from imgpipe.pipeline import Pipeline
 from imgpipe.tuning.scoring import Scoring
@@ -50,3 +53,8 @@ def settled_scoring(
     assert isinstance(output, Image)
     is_on_grid = output.shape == next(iter(inputs.values())).shape
     return scoring.settled(link.kind == "mask" or bool(output.names), truth), is_on_grid
+
+
+def device_for(requested: str, demand: Demand) -> Device:
+    """One for all trials, since the two can differ in the last digits."""
+    return choose_device(requested, demand.cases * demand.voxels * demand.is_large)

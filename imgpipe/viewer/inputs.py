@@ -72,6 +72,10 @@ class Inputs(QWidget):
             sources[first] = self._picked[2]
         return sources
 
+    def source_of(self, layer: Layer) -> Source:
+        """Of a layer that is no input, placed as an input would be."""
+        return LayerInput(layer, next(iter(self._take().values()), None)).source
+
     def declare(self, inputs: Mapping[str, Input]) -> None:
         """An input keeps its layer if the new pipeline has one of that name and kind."""
         kept = {

@@ -1,6 +1,6 @@
 """The pipeline panel: it joins the case, the inputs and the parameters to the results in view."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QScrollArea, QSplitter, QVBoxLayout, QWidget
 
 from imgpipe.errors import ImgpipeError, explain, plural
 from imgpipe.pipeline import Link, Pipeline, load_pipeline
+from imgpipe.pipeline.editing import as_yaml
 from imgpipe.stages import load_plugin
 from imgpipe.viewer.background import Background
 from imgpipe.viewer.case_layers import CaseLayers
@@ -28,6 +29,7 @@ from imgpipe.viewer.saved import SavedCase
 from imgpipe.viewer.saving import save_draft, save_inputs
 from imgpipe.viewer.steps import StepList, duration
 from imgpipe.viewer.titles import Titles
+from imgpipe.viewer.tuner import Tuner
 from imgpipe.viewer.view_bar import ViewBar
 from imgpipe.viewer.widgets import Status
 
@@ -49,7 +51,7 @@ class Panel(QWidget):
 
         self.live = LiveResults(self, viewer, device, self._on_painted)
         self.cases, self.chooser, self.view_bar, self.status = CaseBar(), Chooser(), ViewBar(viewer), Status()
-        self.inputs = Inputs(viewer, lambda layer: bool(self.live.scene.title_of(layer)))
+        self.inputs, self.tuner = Inputs(viewer, self._is_result), Tuner(viewer, device, self._is_result)
         self._case_layers, self._writer = CaseLayers(viewer), Background(self)
         self._watcher, self._scroller = QFileSystemWatcher(self), QScrollArea(widgetResizable=True)
         self._lay_out()
@@ -65,13 +67,16 @@ class Panel(QWidget):
         self.inputs.paint_wanted.connect(self.paint)
         self.live.progressed.connect(self.status.say)
         self.live.finished.connect(self._report)
+        self.tuner.wanted.connect(self.tune)
+        self.tuner.said.connect(self.status.say)
+        self.tuner.found.connect(self._take_tuned)
         self._writer.failed.connect(partial(self.status.say, status="failed"))
         self._watcher.fileChanged.connect(self._reload)
         viewer.layers.events.removed.connect(self._on_removed)
 
     @property
     def busy(self) -> bool:
-        return any(part.busy for part in (self.cases, self.inputs, self.live, self._writer))
+        return any(part.busy for part in (self.cases, self.inputs, self.live, self.tuner, self._writer))
 
     def sizeHint(self) -> QSize:
         return QSize(_WIDTH, super().sizeHint().height())
@@ -126,6 +131,23 @@ class Panel(QWidget):
             work = partial(save_inputs, self.draft, self.inputs.sources(), path)
             self._writer.start(work, self._tell_saved)
 
+    def tune(self, truth: Layer) -> None:
+        assert self.draft
+        with self._showing_errors():
+            self.tuner.start(self.draft.pipeline, self.inputs.sources(), self.inputs.source_of(truth))
+
+    def _take_tuned(self, values: Mapping[str, Any], gain: str) -> None:
+        assert self.draft
+        draft = self.draft
+        for name, value in values.items():
+            draft = draft.with_setting(name, as_yaml(value))
+        self._take(draft)
+        self._changed()
+        self._receipt = gain
+
+    def _is_result(self, layer: Layer) -> bool:
+        return bool(self.live.scene.title_of(layer))
+
     def _tell_saved(self, command: str) -> None:
         self._receipt = f"Saved. To run it:\n{command}"
         self.status.say(self._receipt)
@@ -138,7 +160,7 @@ class Panel(QWidget):
         splitter.setSizes([400, 150])
         splitter.setStretchFactor(0, 1)
         layout = QVBoxLayout(self)
-        for part in self.cases, self.view_bar, self.chooser, self.inputs:
+        for part in self.cases, self.view_bar, self.chooser, self.inputs, self.tuner:
             layout.addWidget(part)
         layout.addWidget(splitter, 1)
         layout.addWidget(self.status)
@@ -160,6 +182,7 @@ class Panel(QWidget):
         self.steps = StepList(pipeline, self.set, self.tick) if pipeline else None
         self._scroller.setWidget(self.steps or QWidget())
         self.inputs.declare(pipeline.inputs if pipeline else {})
+        self.tuner.setVisible(bool(pipeline and pipeline.tunables))
         if pipeline:
             self._watcher.addPath(str(pipeline.path))
             self._title(pipeline)
@@ -182,6 +205,7 @@ class Panel(QWidget):
         return wanted
 
     def _changed(self) -> None:
+        self.tuner.abandon()
         self._from_files.clear()
         self._receipt = ""
         self._rerun()
@@ -229,6 +253,7 @@ class Panel(QWidget):
     def _show_case(self, case: SavedCase) -> None:
         """Changes that the user has made carry over to the new case."""
         self.live.stop()
+        self.tuner.abandon()
         chosen, problem = self.inputs.layers(), ""
         self.inputs.bind({})
         self.inputs.takes_new_layers, self._receipt = False, ""

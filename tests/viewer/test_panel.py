@@ -18,7 +18,7 @@ from scipy.ndimage import distance_transform_edt
 from scipy.spatial.transform import Rotation
 
 import imgpipe
-from benchmarks.data import nuclei_sample
+from benchmarks.data import nuclei_sample, object_f1
 from imgpipe import Image
 from imgpipe.pipeline import built_in_pipelines
 from imgpipe.pipeline.document import parse_value
@@ -373,3 +373,28 @@ def test_strokes_on_a_resampled_layer_reach_the_scans_own_grid(viewer, panel):
     erased = np.argwhere(imgpipe.read("out/scan/mask.nii.gz").data != mask.data)
     assert len(erased) > 50
     assert np.abs(erased - np.array(mask.shape) / 2).max() < 6
+
+
+def test_tuning_against_a_labels_layer(viewer, counting):
+    truth = nuclei_sample()[1][:160, :200]
+    counting.tuner.button.click()
+    assert "labels layer" in counting.status.text()
+    enter(counting, "seeds.prominence", "40%")
+    enter(counting, "trimmed.factor", "0.7")
+    before = object_f1(viewer.layers["labels"].data, truth)
+    viewer.add_labels(truth, name="right")
+    settle(counting)
+    counting.tuner.button.click()
+    message = settle(counting)
+    after = object_f1(viewer.layers["labels"].data, truth)
+    assert message.startswith(f"Against 'right': object F1 {before:.3f} → {after:.3f} after 400")
+    assert after > max(before + 0.1, 0.85)
+    assert counting.steps.controls["trimmed.factor"].field.text() != "0.7"
+
+    counting.tuner.button.click()
+    until(lambda: "best" in counting.status.text())
+    counting.tuner.button.click()
+    assert f"{after:.3f} →" in settle(counting)
+    counting.tuner.button.click()
+    enter(counting, "trimmed.factor", "0.7")
+    assert (counting.tuner.button.text(), counting.draft.settings["trimmed.factor"]) == ("Tune", "0.7")
