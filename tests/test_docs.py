@@ -17,7 +17,9 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/stages.md", "docs/architecture.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/stages.md", "docs/swarms.md", "docs/architecture.md"]
+)
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("T1.nii.gz").symlink_to(head_path("colin27"))
@@ -30,7 +32,7 @@ def test_python_examples(page, tmp_path, monkeypatch):
         declared.pop("gamma", None)
 
 
-@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/stages.md"])
+@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/stages.md", "docs/tuning.md"])
 def test_pipeline_examples(page, tmp_path):
     assert examples(page, "yaml")
     for text in examples(page, "yaml"):

@@ -140,6 +140,18 @@ def test_a_kernel_can_use_maths_helpers_and_constants(device):
         assert found.fun == pytest.approx(objective(found.x), 1e-14)
 
 
+def test_every_offered_function_agrees_with_python(device):
+    @swarm_kernel
+    def mixture(x):
+        t = x[0]
+        total = np.tan(t) + np.tanh(t) + np.sinh(t) + np.cosh(t) + math.atan(t) + math.atan2(t, 2.0) + t**3
+        total += np.log(t) + np.log2(t) + np.log10(t) + np.log1p(t) + np.expm1(t) + np.hypot(t, 2.0)
+        return total + np.floor(t * 7) + math.ceil(t * 7) + max(t, 0.5) + min(t, np.inf)
+
+    found = minimize(mixture, [(0.3, 0.9)], evaluations=20, device=device)
+    assert found.fun == pytest.approx(mixture(found.x), 1e-14)
+
+
 @kernel()
 def _waves(i, angles, sines, cosines):
     sines[i] = sine(angles[i])

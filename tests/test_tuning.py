@@ -94,7 +94,8 @@ def test_it_finds_the_answer_and_writes_a_pipeline_that_gives_it(method, device)
 
 def test_the_command_reports_the_held_out_gain_with_its_interval(command):
     shown = command(f"{TUNE} --holdout 0.5 --evaluations 200 --set kept.renumber=no")
-    tuned = tune(holdout=0.5, evaluations=200, params={"kept.renumber": False})
+    tuned = tune(out="python.yaml", holdout=0.5, evaluations=200, params={"kept.renumber": False})
+    assert trials("t.trials.json") == trials("python.trials.json")
     after, before = (list(each.scores.values()) for each in (tuned.held_out.after, tuned.held_out.before))
     low, high = stats.ttest_rel(after, before).confidence_interval()
     line = f"{np.mean(before):.3f} → 1.000. The gain is {(low + high) / 2:+.3f} ± {(high - low) / 2:.3f}"

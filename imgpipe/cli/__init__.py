@@ -145,7 +145,7 @@ def tune(
             show_choices=False,
         ),
     ] = None,
-    method: Annotated[Literal["pso", "apso", "alc"], Parameter(help="The kind of swarm.")] = "alc",
+    method: Annotated[Literal["pso", "apso", "alc"], Parameter(help="The kind of swarm.")] = "apso",
     particles: Annotated[int, Parameter(help="The size of the swarm.")] = 12,
     seed: Annotated[int, Parameter(help="For the swarm and the split.")] = 0,
     inputs: Inputs = (),

@@ -10,13 +10,14 @@ from imgpipe import __version__
 from imgpipe.compute import Device
 from imgpipe.engine.trials import Trial, TrialJob
 from imgpipe.errors import collect_warnings, explain
+from imgpipe.ops.grid import neighbour_steps, overlap
 from imgpipe.pipeline.editing import as_yaml
 from imgpipe.pipeline.tunables import Choices, Tunable
 from imgpipe.report import draw_overlay
 from imgpipe.report.page import embedded, template
 from imgpipe.tuning.labelled import LabelledCases
 from imgpipe.tuning.outcome import Tuned
-from imgpipe.tuning.scoring import METRICS
+from imgpipe.tuning.scoring import METRICS, Scoring
 from imgpipe.tuning.search import Candidate, Search, as_number
 from imgpipe.values.conform import on_grid_of
 
@@ -115,8 +116,7 @@ def _pictures(
         case, sides = ranked[number], []
         with collect_warnings():
             inputs, truth = labelled.read(case)
-        scan, unlabelled = next(iter(inputs.values())), labelled.scoring.unlabelled
-        marked = (truth.data > 0) & (truth.data != (unlabelled if isinstance(unlabelled, int) else 0))
+        scan, marked = next(iter(inputs.values())), _outlined(truth.data, labelled.scoring)
         for title, candidate in ("Before", compared.before), ("After", compared.after):
             side = {"title": title, "score": _shown(score := candidate.scores[case])}
             if isinstance(score, str):
@@ -132,3 +132,13 @@ def _pictures(
                 side["cause"] = explain(error)
             sides.append(side)
         yield {"case": case, "sides": sides}
+
+
+def _outlined(truth: np.ndarray, scoring: Scoring) -> np.ndarray:
+    """What is labelled, with objects that touch parted so that each gets its own outline."""
+    marked = (truth > 0) & (truth != (scoring.unlabelled if isinstance(scoring.unlabelled, int) else 0))
+    if scoring.metric == "f1":
+        for step in neighbour_steps(truth.shape, 1):
+            here, there = overlap(step)
+            marked[here] &= truth[here] >= truth[there]
+    return marked

@@ -27,7 +27,7 @@ _IDLE_FLIGHTS = 10  # with no new candidate, after which none is left to find
 
 @dataclass(frozen=True)
 class Effort:
-    method: str = "alc"
+    method: str = "apso"
     particles: int = 12
     evaluations: int | None = None
     seconds: float | None = None
