@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from tests.cohorts import contents, rows
+from tests.cohorts import contents, ending, rows, started
 from tests.samples import AFFINE, phantom, scan_of
 
 RUN = "run brain-tissue -o out -i mask=mask.nii.gz"
@@ -211,3 +211,10 @@ def test_viewing_without_napari_or_a_screen_is_refused_before_any_work(command, 
         monkeypatch.delenv(name, raising=False)
     assert "no screen" in command("run nuclei none.tif -o out --view", status=2)
     assert not Path("demo-out").exists()
+
+
+def test_a_run_imports_neither_napari_nor_qt(workplace):
+    with started("demo nuclei", PYTHONPROFILEIMPORTTIME="1") as run:
+        imported = {line.rpartition("|")[2].strip() for line in ending(run).splitlines()}
+    assert "imgpipe.viewer" in imported
+    assert not imported & {"napari", "qtpy", "PySide6"}

@@ -43,6 +43,8 @@ def show_plan(source: str, settings: Sequence[str]) -> None:
     running = {step.name for step in plan.steps}
     if idle := [step.name for step in pipeline.steps if step.name not in running]:
         _console().print(f"\nNo output needs these steps, so they do not run: {', '.join(idle)}.")
+    if pipeline.tunables:
+        _console().print(f"\nimgpipe tune may change: {', '.join(pipeline.tunables)}.")
 
 
 def list_stages() -> None:

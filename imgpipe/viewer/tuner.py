@@ -15,7 +15,8 @@ from imgpipe.viewer.background import Background
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.widgets import Choice, button, explain_with, label, row
 
-_COVERAGES: dict[str, Unlabelled] = {"fully labelled": None, "0 is unlabelled": 0, "some slices": "slices"}
+_COVERAGES: dict[str, Unlabelled] = {"whole": None, "partial": 0, "slices": "slices"}
+_COVERAGE_TIP = "whole: 0 is background.\npartial: 0 is unlabelled.\nslices: blank slices are unlabelled."
 _PROGRESS_MS = 250
 
 
@@ -35,6 +36,8 @@ class Tuner(QWidget):
             self.truth, "A labels layer with the right answer. It can be a result that you have mended."
         )
         self.coverage.addItems(list(_COVERAGES))
+        self.coverage.setFixedWidth(88)
+        explain_with(self.coverage, _COVERAGE_TIP)
         self.button = button("Tune", "Search the parameters in the pipeline's tune: block", self._clicked)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
