@@ -21,6 +21,7 @@ from imgpipe.swarm.particles import (
     MARKED,
     PLACES,
     POINTS,
+    STRIDE,
     VALUES,
     copy_points,
     draw_challenger,
@@ -71,7 +72,7 @@ def evaluation(objective: Kernel | None, dimensions: int) -> Kernel:
         point = scratch(np.float64, dimensions)
         for p in range(at[LANE], at[COUNT], at[LANES]):
             for d in range(dimensions):
-                point[d] = x[at[POINTS] + d * at[COUNT] + p]
+                point[d] = x[at[POINTS] + d * at[STRIDE] + p]
             values[at[VALUES] + p] = objective(point, data)
 
     return evaluate
@@ -130,14 +131,15 @@ def generations(evaluate: Kernel, lanes: int, meet: Callable[[Any], None]) -> Ke
         picks: Ints,
         gate: Ints,
     ) -> None:
-        """`sizes` is the method, particles, dimensions, and generations for now and in all."""
+        """`sizes` is the method, particles, dimensions, generations for now and in all, and stride."""
         swarm = item >> lane_bits
         at = scratch(np.int64, PLACES)
         at[LANE] = item & (lanes - 1)
         at[LANES] = lanes
         at[COUNT] = sizes[1]
+        at[STRIDE] = sizes[5]
         at[DIMENSIONS] = sizes[2]
-        at[POINTS] = swarm * sizes[1] * sizes[2]
+        at[POINTS] = swarm * sizes[5] * sizes[2]
         at[VALUES] = swarm * sizes[1]
         at[MARKED] = swarm * MARKS * sizes[2]
         rows = swarm * picks_a_swarm

@@ -1,6 +1,6 @@
 """What the lanes of a swarm do to its particles and marked points.
 
-`at` says where a lane works. Coordinate d of particle p is at `at[POINTS] + d * at[COUNT] + p`, so that
+`at` says where a lane works. Coordinate d of particle p is at `at[POINTS] + d * at[STRIDE] + p`, so that
 both a CPU's vectors and a GPU's lanes run along the particles. `box` holds each dimension's low and high.
 """
 
@@ -11,18 +11,18 @@ from imgpipe.compute.language import Ints, Numbers, f64, fused, i64, scratch, u3
 from imgpipe.swarm.chance import normal, pair, share, subkey, uniform
 from imgpipe.swarm.rules import BEST, GUIDE, GUIDE_PULL, INERTIA, LEADER, OWN_PULL, SPEED
 
-LANE, LANES, COUNT, DIMENSIONS, POINTS, VALUES, MARKED, PLACES = range(8)
+LANE, LANES, COUNT, STRIDE, DIMENSIONS, POINTS, VALUES, MARKED, PLACES = range(9)
 NEIGHBOURS = 24  # in a larger swarm, a particle's mean distance is taken to this many
 _REBOUND = -0.5  # of its speed, at a bound
 
 
 @kernel(grain=1 << 12)
 def scatter(
-    swarm: int, d: int, p: int, count: int, dimensions: int, seed: u64, box: Numbers, x: Numbers
+    swarm: int, d: int, p: int, stride: int, dimensions: int, seed: u64, box: Numbers, x: Numbers
 ) -> None:
     place = uniform(subkey(subkey(subkey(seed, swarm), -1), d), p)
     inside = box[2 * d] + place * (box[2 * d + 1] - box[2 * d])
-    x[(swarm * dimensions + d) * count + p] = min(inside, box[2 * d + 1])
+    x[(swarm * dimensions + d) * stride + p] = min(inside, box[2 * d + 1])
 
 
 @helper
@@ -38,7 +38,7 @@ def judge(at: Ints, is_first: bool, x: Numbers, values: Numbers, own: Numbers, o
             improved = True
             own_values[at[VALUES] + p] = value
             for d in range(at[DIMENSIONS]):
-                own[at[POINTS] + d * at[COUNT] + p] = x[at[POINTS] + d * at[COUNT] + p]
+                own[at[POINTS] + d * at[STRIDE] + p] = x[at[POINTS] + d * at[STRIDE] + p]
     return improved
 
 
@@ -52,7 +52,7 @@ def measure_remoteness(at: Ints, box: Numbers, x: Numbers, remoteness: Numbers) 
         for other in range(NEIGHBOURS):
             squares[other] = 0
         for d in range(at[DIMENSIONS]):
-            row = at[POINTS] + d * at[COUNT]
+            row = at[POINTS] + d * at[STRIDE]
             here = x[row + p]
             scale = box[2 * at[DIMENSIONS] + d]
             for other in range(NEIGHBOURS):
@@ -69,7 +69,7 @@ def measure_remoteness(at: Ints, box: Numbers, x: Numbers, remoteness: Numbers) 
 @helper
 def mark(at: Ints, which: i64, p: i64, x: Numbers, marks: Numbers) -> None:
     for d in range(at[LANE], at[DIMENSIONS], at[LANES]):
-        marks[at[MARKED] + which * at[DIMENSIONS] + d] = x[at[POINTS] + d * at[COUNT] + p]
+        marks[at[MARKED] + which * at[DIMENSIONS] + d] = x[at[POINTS] + d * at[STRIDE] + p]
 
 
 @helper
@@ -101,7 +101,7 @@ def draw_challenger(at: Ints, books: Numbers, key: u64, box: Numbers, marks: Num
 def copy_points(at: Ints, source: Numbers, target: Numbers) -> None:
     for d in range(at[DIMENSIONS]):
         for p in range(at[LANE], at[COUNT], at[LANES]):
-            target[at[POINTS] + d * at[COUNT] + p] = source[at[POINTS] + d * at[COUNT] + p]
+            target[at[POINTS] + d * at[STRIDE] + p] = source[at[POINTS] + d * at[STRIDE] + p]
 
 
 @helper
@@ -109,13 +109,13 @@ def move(
     at: Ints, books: Numbers, key: u64, box: Numbers, marks: Numbers, own: Numbers, x: Numbers, v: Numbers
 ) -> None:
     for d in range(at[DIMENSIONS]):
-        row = at[POINTS] + d * at[COUNT]
+        row = at[POINTS] + d * at[STRIDE]
         low = box[2 * d]
         high = box[2 * d + 1]
         limit = books[SPEED] * (high - low)
         guide = marks[at[MARKED] + i64(books[GUIDE]) * at[DIMENSIONS] + d]
         row_key = u32(subkey(key, d))
-        for p in range(at[LANE], at[COUNT], at[LANES]):
+        for p in range(at[LANE], at[STRIDE], at[LANES]):  # the padding too, so that all vectors are whole
             bits = pair(row_key, p)
             here = x[row + p]
             speed = books[INERTIA] * v[row + p] + books[OWN_PULL] * share(bits) * (own[row + p] - here)
@@ -131,4 +131,4 @@ def jump(at: Ints, p: i64, which: i64, marks: Numbers, x: Numbers) -> None:
     """A particle tries a marked point in place of its own move, so that this costs no extra evaluation."""
     if p & (at[LANES] - 1) == at[LANE]:
         for d in range(at[DIMENSIONS]):
-            x[at[POINTS] + d * at[COUNT] + p] = marks[at[MARKED] + which * at[DIMENSIONS] + d]
+            x[at[POINTS] + d * at[STRIDE] + p] = marks[at[MARKED] + which * at[DIMENSIONS] + d]

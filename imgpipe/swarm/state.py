@@ -18,6 +18,7 @@ from imgpipe.swarm.particles import NEIGHBOURS, scatter
 METHODS = {"pso": rules.PSO, "apso": rules.APSO, "alc": rules.ALC}
 MAX_COORDINATES = 1 << 30  # of all particles together
 _MOST_GENERATIONS = (1 << 31) - 1
+_LINE = 8  # numbers in a cache line, on which each row of coordinates starts
 _PARTICLES_FOR_A_TEAM = 256
 
 
@@ -54,13 +55,14 @@ class Swarms:
         self._lanes = team if as_team else group_size(self._box)
         self._meet = barrier if self._lanes > group_size(self._box) else group_barrier
 
-        size = math.prod(shape)
-        self._x, kept = xp.zeros(size + NEIGHBOURS), size if method == "alc" else 1
+        self._stride = -(-particles // _LINE) * _LINE
+        size = swarms * len(box) * self._stride
+        self._x, kept = _aligned_zeros(xp, size + NEIGHBOURS), size if method == "alc" else 1
         self._marks, self._values = xp.zeros((swarms, rules.MARKS, len(box))), xp.zeros(swarms * particles)
         self._books = xp.tile(xp.asarray(rules.opening_books(self._method)), (swarms, 1))
         self._arrays = (
             self._x,
-            *(xp.zeros(length) for length in (size, size, kept, kept)),
+            *(_aligned_zeros(xp, length) for length in (size, size, kept, kept)),
             self._marks,
             self._values,
             *(xp.zeros_like(self._values) for _ in range(2)),
@@ -68,8 +70,8 @@ class Swarms:
             xp.zeros(swarms * (CONTESTS * self._lanes + 1), np.int32),
             xp.zeros(1, np.int32),
         )
-        self._points = self._x[:size].reshape(shape).transpose(0, 2, 1)
-        scatter(shape, particles, len(box), self._seed, self._box, self._x)
+        self._points = self._x[:size].reshape(swarms, len(box), -1)[..., :particles].transpose(0, 2, 1)
+        scatter(shape, self._stride, len(box), self._seed, self._box, self._x)
         if start is not None:
             points = _checked_start(start, box, particles)
             self._points[:, : len(points)] = xp.asarray(points)
@@ -103,9 +105,15 @@ class Swarms:
 
     def _prepared(self, evaluate: Kernel, data: Array, count: int) -> Callable[[], None]:
         swarms, dimensions, particles = self.shape
-        sizes = self._method, particles, dimensions, count, self._generations
+        sizes = self._method, particles, dimensions, count, self._generations, self._stride
         run = generations(evaluate, self._lanes, self._meet)
         return run.prepared(swarms * self._lanes, sizes, self._seed, self._box, data, *self._arrays)
+
+
+def _aligned_zeros(xp: Any, length: int) -> Array:
+    padded = xp.zeros(length + _LINE)
+    skip = -padded.ctypes.data // padded.itemsize % _LINE if xp is np else 0
+    return padded[skip : skip + length]
 
 
 def whole(name: str, value: Any, least: int) -> int:

@@ -84,11 +84,11 @@ class Tuned:
             lines.insert(
                 0, f"Mean {metric} on the {plural(len(held.after.scores), 'image')} held out: {held}.{margin}"
             )
-            if held.gain < 0:
+            if round(held.gain, 3) < 0:
                 lines.append(
                     "The tuned parameters do worse on those. Keep the old ones, or label more images."
                 )
-            elif held.gain > 0 and held.gain < (math.inf if held.margin is None else held.margin):
+            elif 0 < round(held.gain, 3) < (math.inf if held.margin is None else held.margin):
                 lines.append("With so few images, that gain may be chance.")
         failures = self.training.after.failures | (held.after.failures if held else {})
         for case, cause in list(failures.items())[:1]:
