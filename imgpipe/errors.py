@@ -3,7 +3,7 @@
 import difflib
 import logging
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -67,6 +67,22 @@ def collect_warnings() -> Iterator[list[str]]:
 def notice(message: str) -> None:
     """Tell the person about the run as a whole."""
     logging.getLogger("imgpipe").warning(message)
+
+
+@contextmanager
+def hearing_notices(hear: Callable[[str], None]) -> Iterator[None]:
+    """From every thread, and from workers that forward theirs."""
+
+    class Listener(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            hear(record.getMessage())
+
+    logger, listener = logging.getLogger("imgpipe"), Listener()
+    logger.addHandler(listener)
+    try:
+        yield
+    finally:
+        logger.removeHandler(listener)
 
 
 def explain(error: BaseException) -> str:

@@ -327,6 +327,7 @@ def test_a_split_leaves_something_to_tune_on(count, share, seed):
         (TUNE.replace("masks", "images/s0.png/x"), 2, "No such file"),
         (TUNE.replace("masks", "small"), 1, "s3.png: It lies on another grid"),
         (TUNE.replace("masks", "colour"), 1, "s3.png: It holds 3 channels"),
+        (TUNE.replace("masks", "blank") + " --unlabelled 0", 1, "s3.png: Nothing in it is labelled"),
         (f"{TUNE} --output lables", 2, "Did you mean 'labels'"),
         (f"{TUNE} --holdout 30", 2, "below 1"),
         (f"{TUNE} --evaluations 0", 2, "from 1 up"),
@@ -338,6 +339,7 @@ def test_a_wrong_call_changes_nothing(command, line, status, cause):
     Path("mine.yaml").write_text((PIPELINE % "rescale").partition("tune:")[0])
     imgpipe.write(np.eye(9, dtype=np.uint8), "small/s3.png")
     imgpipe.write(Image(np.uint8(np.indices((3, 48, 48))[0]), axes=("channel", "y", "x")), "colour/s3.png")
+    imgpipe.write(np.zeros((48, 48), np.uint8), "blank/s3.png")
     before = contents(".")
     assert cause in command(line, status=status)
     assert contents(".") == before

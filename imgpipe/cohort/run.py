@@ -88,7 +88,7 @@ def batch(
     for plugin in as_paths(plugins):
         load_plugin(plugin)
     loaded, resources = load_pipeline(pipeline, params), Resources(device, workers, client)
-    others = {name: as_paths([path])[0] for name, path in inputs.items() if path is not None}
+    others = named_paths(inputs)
     folder, cases = lay_out(loaded, as_paths(scans), others, absolute(out), volume, time_points)
     return run_cohort(folder, cases, resources, Display(progress))
 
@@ -98,6 +98,10 @@ def as_paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
         return list(map(absolute, [given] if isinstance(given, str | PathLike) else given))
     except TypeError:
         raise UsageError("batch takes paths. For an image in memory, use imgpipe.run.") from None
+
+
+def named_paths(inputs: Mapping[str, AnyPath | None]) -> dict[str, Path]:
+    return {name: as_paths([path])[0] for name, path in inputs.items() if path is not None}
 
 
 def lay_out(

@@ -1,12 +1,12 @@
 """Lines and a progress bar in the terminal."""
 
-import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from imgpipe.errors import hearing_notices
 
 _LOG_SECONDS = 10  # between lines of progress, where there is no terminal
 
@@ -24,23 +24,14 @@ class Terminal:
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(printable(text), style=style)
 
-    @contextmanager
-    def showing_notices(self) -> Iterator[None]:
-        """Each once, though every worker may send it."""
-        terminal = self
+    def showing_notices(self) -> AbstractContextManager[None]:
+        return hearing_notices(self._say_once)
 
-        class Notices(logging.Handler):
-            def emit(self, record: logging.LogRecord) -> None:
-                if (text := record.getMessage()) not in terminal._said:
-                    terminal._said.add(text)
-                    terminal.say(text, "dim")
-
-        logger, notices = logging.getLogger("imgpipe"), Notices()
-        logger.addHandler(notices)
-        try:
-            yield
-        finally:
-            logger.removeHandler(notices)
+    def _say_once(self, text: str) -> None:
+        """Every worker may send the same notice."""
+        if text not in self._said:
+            self._said.add(text)
+            self.say(text, "dim")
 
     def bar(self, total: float, state: str) -> Progress:
         self._bar.update(self._task, total=total, description=state)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import psutil
 from pydantic import ValidationError
 
 from imgpipe.compute import Device
@@ -84,6 +83,8 @@ class TrialJob:
             example = self.examples(case)
         tuned = {name.rpartition(".")[0] for name in self.pipeline.tunables}
         loaded = example, FixedSteps(self.pipeline.plan(example.inputs), tuned)
+        import psutil  # here, to keep it out of every run's start-up
+
         memory = psutil.virtual_memory()
         if memory.available > _FREE_MEMORY * memory.total or not self._kept:
             self._kept[case] = loaded

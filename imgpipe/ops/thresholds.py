@@ -7,7 +7,6 @@ from imgpipe.compute.language import Flags, Floats, f32
 from imgpipe.errors import DataError
 from imgpipe.ops.grid import Layout
 from imgpipe.ops.histogram import Histogram
-from imgpipe.swarm import minimize
 
 _MULTI_OTSU_BINS = 256
 _GENERATIONS_A_CLASS = 30
@@ -42,6 +41,8 @@ def multi_otsu(histogram: Histogram, classes: int) -> list[float]:
 
 def multilevel(histogram: Histogram, classes: int, criterion: str, seed: int = 0) -> list[float]:
     """The lower edges of all classes but the first, by swarms. A full search grows as 256 to their number."""
+    from imgpipe.swarm import minimize
+
     counts, edges = _coarse(histogram, classes)
     filled = np.flatnonzero(counts)
     shares, levels = counts[filled] / counts.sum(), filled / len(counts)

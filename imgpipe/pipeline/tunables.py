@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -90,12 +90,17 @@ def _tunable(node: Node, step: "Step", key: str) -> Tunable:
     if not (type(low) in (int, float) and type(high) in (int, float) and 0 < high - low < math.inf):
         node.fail("A range needs numbers of one unit, with 'low' below 'high'. For choices, give a list.")
     try:
-        log = "log" in entries and TypeAdapter(bool).validate_python(entries["log"].value)
+        log = "log" in entries and _switch().validate_python(entries["log"].value)
     except ValidationError:
         entries["log"].fail("'log' must be true or false.")
     if log and low <= 0:
         node.fail("A logarithmic range must start above 0.")
     return Range(low, high, log, unit is None and type(low) is type(high) is int, unit)
+
+
+@cache
+def _switch() -> TypeAdapter[bool]:
+    return TypeAdapter(bool)
 
 
 def _checked(step: "Step", key: str, value: Node) -> Any:

@@ -15,6 +15,7 @@ from imgpipe.stages.declare import declared
 from imgpipe.stages.sources import Source
 
 ENTRY_POINT_GROUP = "imgpipe.stages"
+MODULE_PREFIX = "imgpipe_plugin_"  # of a plugin that was given as a file
 
 
 def load_plugin(path: Path) -> None:
@@ -22,7 +23,7 @@ def load_plugin(path: Path) -> None:
     if path.suffix != ".py" or not path.is_file():
         raise UsageError(f"{path}: A plugin must be a Python file that exists and ends in .py.")
     # Named by its path, so that a plugin called `signal.py` hides no other module.
-    name = f"imgpipe_plugin_{digest_of(os.fsencode(path))}"
+    name = f"{MODULE_PREFIX}{digest_of(os.fsencode(path))}"
     source = Source(str(path), path.read_bytes())
     sys.modules[name] = module = module_from_spec(source.spec(name))
     if str(path.parent) not in sys.path:

@@ -1,7 +1,8 @@
 """What the lanes of a swarm do to its particles and marked points.
 
 `at` says where a lane works. Coordinate d of particle p is at `at[POINTS] + d * at[STRIDE] + p`, so that
-both a CPU's vectors and a GPU's lanes run along the particles. `box` holds each dimension's low and high.
+both a CPU's vectors and a GPU's lanes run along the particles. `box` holds each dimension's low and high,
+and after those the reciprocal of each width.
 """
 
 import numpy as np
@@ -44,7 +45,7 @@ def judge(at: Ints, is_first: bool, x: Numbers, values: Numbers, own: Numbers, o
 
 @helper
 def measure_remoteness(at: Ints, box: Numbers, x: Numbers, remoteness: Numbers) -> None:
-    """Summed distances to the others, in shares of the box. `x` is padded, so every pass is as long."""
+    """The mean distance to the others, in shares of the box. `x` is padded, so every pass is as long."""
     squares = scratch(np.float64, NEIGHBOURS)
     gaps = scratch(np.float64, NEIGHBOURS)
     others = min(at[COUNT], i64(NEIGHBOURS))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.compute import Device, device_of, to_device, to_host
-from imgpipe.compute.devices import check_device_name, choose_device, wait_for
+from imgpipe.compute.devices import choose_device, wait_for
 from imgpipe.compute.gpus import gpu_fault
 from imgpipe.errors import DataError, ImgpipeError, UsageError
 from imgpipe.swarm.objective import KernelObjective
@@ -71,7 +71,6 @@ def minimize(
     """
     particles, swarms = whole("particles", particles, 2), whole("swarms", swarms, 1)
     count = whole("evaluations", evaluations, particles) // particles
-    check_device_name(device)
     if device == "auto" and device_of(bounds) == "cuda":
         device = "cuda"
     suits_a_gpu = isinstance(f, KernelObjective) and swarms * particles >= _PARTICLES_FOR_A_GPU

@@ -36,8 +36,7 @@ class Swarms:
         swarms: int = 1,
         device: Device = "cpu",
     ) -> None:
-        if method not in METHODS:
-            raise UsageError(f"Unknown method '{method}'. {suggest(method, METHODS)}")
+        check_method(method)
         box = checked_bounds(bounds)
         particles, swarms = whole("particles", particles, 2), whole("swarms", swarms, 1)
         self.shape = shape = swarms, len(box), particles
@@ -114,6 +113,11 @@ def _aligned_zeros(xp: Any, length: int) -> Array:
     padded = xp.zeros(length + _LINE)
     skip = -padded.ctypes.data // padded.itemsize % _LINE if xp is np else 0
     return padded[skip : skip + length]
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise UsageError(f"Unknown method '{method}'. {suggest(method, METHODS)}")
 
 
 def whole(name: str, value: Any, least: int) -> int:

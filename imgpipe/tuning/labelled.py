@@ -1,7 +1,8 @@
 """The cases that have a truth, and their split into those to tune on and those to judge by."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,22 +29,23 @@ class LabelledCases:
 
     def __call__(self, name: str) -> Example:
         inputs, truth = self.read(name)
-        try:
+        with self.naming_truth(name):
             return self.scoring.example(inputs, truth)
-        except DataError as error:
-            raise DataError(f"{self.cases[name].inputs[TRUTH]}: {error}") from None
 
     def read(self, name: str) -> tuple[dict[str, Image], Image]:
         case = self.cases[name]
         given = {key: path for key, path in case.inputs.items() if key in self.pipeline.inputs}
-        inputs, truth = (
-            load_inputs(self.pipeline.plan(given), given, case.volume),
-            io.read(case.inputs[TRUTH]),
-        )
-        try:
+        inputs = load_inputs(self.pipeline.plan(given), given, case.volume)
+        truth = io.read(case.inputs[TRUTH])
+        with self.naming_truth(name):
             return inputs, checked_truth(truth)
+
+    @contextmanager
+    def naming_truth(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except DataError as error:
-            raise DataError(f"{case.inputs[TRUTH]}: {error}") from None
+            raise DataError(f"{self.cases[name].inputs[TRUTH]}: {error}") from None
 
 
 def find_labelled(

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from imgpipe.cohort.run import AnyPath, as_paths
+from imgpipe.cohort.run import AnyPath, as_paths, named_paths
 from imgpipe.compute import Device
 from imgpipe.engine.inputs import workload
 from imgpipe.engine.running import Resources, run_trials
 from imgpipe.engine.sizing import Demand
 from imgpipe.engine.trials import Rounds, Score, Trial, TrialJob
-from imgpipe.errors import DataError, ImgpipeError, collect_warnings, notice
+from imgpipe.errors import ImgpipeError, collect_warnings, notice
 from imgpipe.files import absolute, digest_of
 from imgpipe.pipeline import Pipeline, load_pipeline
 from imgpipe.pipeline.editing import edited_text
@@ -24,7 +24,7 @@ from imgpipe.results.stamps import stamp_image
 from imgpipe.stages import load_plugin
 from imgpipe.tuning.display import TuningDisplay
 from imgpipe.tuning.journal import Journal
-from imgpipe.tuning.labelled import TRUTH, LabelledCases, find_labelled, split
+from imgpipe.tuning.labelled import LabelledCases, find_labelled, split
 from imgpipe.tuning.outcome import Comparison, Tuned
 from imgpipe.tuning.report import report_of
 from imgpipe.tuning.scoring import Scoring, Unlabelled
@@ -82,7 +82,7 @@ def tune(
     """
     for plugin in as_paths(plugins):
         load_plugin(plugin)
-    others = {name: as_paths([path])[0] for name, path in inputs.items() if path is not None}
+    others = named_paths(inputs)
     return Tuning(
         load_pipeline(pipeline, params),
         output,
@@ -173,19 +173,18 @@ class Tuning:
 
 def _checked(labelled: LabelledCases, first: str, effort: Effort) -> tuple[LabelledCases, Demand]:
     """Every file is read now, so that a bad one is named before the search and not scored 0 in it."""
-    scoring, is_on_scans_grid = settled_scoring(labelled.pipeline, labelled.scoring, *labelled.read(first))
+    inputs, truth = labelled.read(first)
+    with labelled.naming_truth(first):
+        scoring, is_on_scans_grid = settled_scoring(labelled.pipeline, labelled.scoring, inputs, truth)
     labelled, voxels = replace(labelled, scoring=scoring), 0
-    for name, case in labelled.cases.items():
+    for name in labelled.cases:
         with collect_warnings() as warnings:
             inputs, truth = labelled.read(name)
         for warning in warnings:
             notice(f"{name}: {warning}")
-        try:
-            scoring.example(
-                inputs, on_grid_of(truth, next(iter(inputs.values()))) if is_on_scans_grid else truth
-            )
-        except DataError as error:
-            raise DataError(f"{case.inputs[TRUTH]}: {error}") from None
+        with labelled.naming_truth(name):
+            scan = next(iter(inputs.values()))
+            scoring.example(inputs, on_grid_of(truth, scan) if is_on_scans_grid else truth)
         voxels = max(voxels, workload(inputs))
     return labelled, Demand((effort.evaluations or EVALUATIONS) * len(labelled.cases), voxels)
 

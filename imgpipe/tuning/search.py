@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from imgpipe.engine.trials import Score, Trial
-from imgpipe.errors import DataError, UsageError, suggest
+from imgpipe.errors import DataError, UsageError
 from imgpipe.pipeline import Pipeline
-from imgpipe.swarm import METHODS, Swarms
-from imgpipe.swarm.state import whole
+from imgpipe.swarm import Swarms
+from imgpipe.swarm.state import check_method, whole
 
 Changes = Mapping[str, Any]
 Scores = dict[str, dict[str, Score]]  # by candidate and case
@@ -34,8 +34,7 @@ class Effort:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise UsageError(f"Unknown method '{self.method}'. {suggest(self.method, METHODS)}")
+        check_method(self.method)
         whole("particles", self.particles, 2)
         whole("seed", self.seed, 0)
         if self.evaluations is not None:

@@ -1,7 +1,6 @@
 """Work on another thread, with its results handed to the window's."""
 
 import gc
-import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -64,22 +63,6 @@ class Background(QObject):
 
     def _call(self, function: Callable[[], None]) -> None:
         function()
-
-
-class Notices(logging.Handler):
-    """While entered, it keeps the last thing that imgpipe said, such as that it is compiling."""
-
-    latest = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.latest = record.getMessage()
-
-    def __enter__(self) -> None:
-        logging.getLogger("imgpipe").addHandler(self)
-
-    def __exit__(self, *error: object) -> None:
-        logging.getLogger("imgpipe").removeHandler(self)
-        self.latest = ""
 
 
 class ShortCollections(QTimer):

@@ -39,6 +39,15 @@ def is_paintable(layer: Layer) -> bool:
     return isinstance(layer, Labels) and not layer.multiscale and is_in_memory(layer)
 
 
+def spatial_rank(layer: Layer) -> int:
+    return min(layer.ndim - bool(_leading_axis(layer)), 3)
+
+
+def _leading_axis(layer: Layer) -> str | None:
+    name = layer.axis_labels[0].casefold()
+    return name if name in LEADING_AXES else _LEADING.get(name)
+
+
 class LayerInput:
     """A layer as it is now. One that imgpipe did not make is placed by how it lies over `first`."""
 
@@ -61,9 +70,7 @@ class LayerInput:
         """What it needs of the layer is taken now, on the window's thread. A lazy array is read later."""
         layer, voxels, own_space = self.layer, self._voxels, self.space
         name, is_colour, is_labels = layer.name, getattr(layer, "rgb", False), isinstance(layer, Labels)
-        leading = layer.axis_labels[0].casefold()
-        leading = _LEADING.get(leading, leading)
-        rank = min(layer.ndim - (leading in LEADING_AXES), 3)
+        leading, rank = _leading_axis(layer), spatial_rank(layer)
         corner = np.array(layer.data_to_world([0] * layer.ndim))
         steps = np.array([layer.data_to_world(step) - corner for step in np.eye(layer.ndim)]).T[
             -rank:, -rank:
@@ -79,7 +86,7 @@ class LayerInput:
                 raise DataError(
                     f"The layer '{name}' has {data.ndim} axes, but only one besides space is supported."
                 )
-            extra = (leading if leading in LEADING_AXES else "channel",) * (data.ndim - rank)
+            extra = (leading or "channel",) * (data.ndim - rank)
             space = own_space or (first and (first.space or Space(first.source.image)))
             if space and len(space.axes) == rank:
                 size = factor * MILLIMETRES[unit] / MILLIMETRES[space.unit] if unit and space.unit else 1

@@ -42,7 +42,12 @@ class Origin:
     source: Source
     space: Space
     pristine: Any  # its voxels before anyone painted on them
-    legend: dict[str, str]  # colours, by what they show
+
+    @property
+    def legend(self) -> tuple[str, ...]:
+        """The names of labels 1, 2, ..., as far as they have colours of their own."""
+        image = self.source.image
+        return image.names[: len(NAMED_COLOURS)] if image.kind == "labels" else ()
 
     def __deepcopy__(self, memo: Any) -> "Origin":
         """napari copies the metadata when it duplicates a layer."""
@@ -55,11 +60,11 @@ def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
     is_region = image.kind in ("mask", "labels")
     placed = space.place(as_kind(image, image.kind) if is_region else image)
 
-    def layer(data: Any, name: str, style: dict[str, Any], legend: dict[str, str]) -> LayerData:
+    def layer(data: Any, name: str, style: dict[str, Any]) -> LayerData:
         levels = _pyramid(data, len(placed.axes))
         options = _geometry(placed, image.axes[: data.ndim - len(placed.axes)]) | style
         options |= {"name": name, "multiscale": len(levels) > 1}
-        options["metadata"] = {MARK: Origin(source, space, data, legend)}
+        options["metadata"] = {MARK: Origin(source, space, data)}
         if is_region:
             return LayerData(levels if levels[1:] else paintable(data), options, "labels")
         limits = (0, 1) if image.kind == "memberships" else contrast_limits(data)
@@ -68,14 +73,14 @@ def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
         )
 
     if is_region:
-        return [layer(placed.data, title, *_region_style(image))]
+        return [layer(placed.data, title, _region_style(image))]
     if image.leading_axis not in ("channel", "class") or len(placed.data) > _MOST_CHANNELS:
-        return [layer(placed.data, title, {"colormap": "gray", "blending": "translucent"}, {})]
+        return [layer(placed.data, title, {"colormap": "gray", "blending": "translucent"})]
     count = len(placed.data)
     colours = NAMED_COLOURS if image.kind == "memberships" else _RGB if count == 3 else _CHANNEL_COLOURS
     names = image.names or range(first := int(image.kind == "memberships"), first + count)
     return [
-        layer(volume, f"{title}: {name}", {"colormap": colour, "blending": "additive"}, {})
+        layer(volume, f"{title}: {name}", {"colormap": colour, "blending": "additive"})
         for volume, name, colour in zip(placed.data, names, colours, strict=False)
     ]
 
@@ -107,15 +112,15 @@ def _geometry(placed: Placed, leading: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def _region_style(image: Image) -> tuple[dict[str, Any], dict[str, str]]:
+def _region_style(image: Image) -> dict[str, Any]:
     """In the report's colours."""
     style: dict[str, Any] = {"opacity": _OPACITY}
     if image.kind == "mask":
-        return style | {"colormap": ["transparent", MASK_COLOUR]}, {}
-    if not image.names:
-        return style, {}
-    style |= {"colormap": ["transparent", *NAMED_COLOURS], "features": {"name": ["background", *image.names]}}
-    return style, dict(zip(image.names, NAMED_COLOURS, strict=False))
+        style["colormap"] = ["transparent", MASK_COLOUR]
+    elif image.names:
+        style["colormap"] = ["transparent", *NAMED_COLOURS]
+        style["features"] = {"name": ["background", *image.names]}
+    return style
 
 
 def _pyramid(data: Any, rank: int) -> list[Any]:

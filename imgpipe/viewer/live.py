@@ -8,9 +8,10 @@ from typing import Any
 from napari.layers import Layer
 from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
 
+from imgpipe.errors import hearing_notices
 from imgpipe.pipeline import Link, Pipeline
 from imgpipe.values import Table
-from imgpipe.viewer.background import Background, Notices, ShortCollections
+from imgpipe.viewer.background import Background, ShortCollections
 from imgpipe.viewer.reruns import Outcome, Request, Reruns
 from imgpipe.viewer.saved import SavedCase
 from imgpipe.viewer.scene import Scene, warm_up
@@ -35,7 +36,8 @@ class LiveResults(QObject):
         self._updates: list[Callable[[], None]] = []
         self._next_turn = QTimer(self, singleShot=True, interval=0)
         self._next_turn.timeout.connect(self._apply)
-        self._notices, self._progress = Notices(), QTimer(self, interval=_PROGRESS_MS)
+        self._notices: list[str] = []  # of the run under way, such as that it is compiling
+        self._progress = QTimer(self, interval=_PROGRESS_MS)
         self._progress.timeout.connect(self._tell_progress)
         self._collections = ShortCollections(self, lambda: self.busy)
         self._background.failed.connect(lambda message: self.finished.emit(Outcome(error=message)))
@@ -90,7 +92,8 @@ class LiveResults(QObject):
         reruns, notices = self._reruns, self._notices
 
         def work() -> Outcome:
-            with notices:
+            notices.clear()
+            with hearing_notices(notices.append):
                 outcome = reruns.run(request)
             for _, content in outcome.shown.values():
                 if not isinstance(content, Table):
@@ -106,7 +109,7 @@ class LiveResults(QObject):
     def _tell_progress(self) -> None:
         if self._background.busy:
             step = self._reruns.step
-            self.progressed.emit(f"Running{f' {step}' if step else ''}…\n{self._notices.latest}".strip())
+            self.progressed.emit("\n".join([f"Running {step}…" if step else "Running…", *self._notices[-1:]]))
         else:
             self._progress.stop()
 

@@ -6,7 +6,7 @@ import numpy as np
 from napari.layers import Labels, Layer
 
 from imgpipe.values import Kind
-from imgpipe.viewer.layer_inputs import is_paintable, voxels_of
+from imgpipe.viewer.layer_inputs import is_paintable, spatial_rank, voxels_of
 from imgpipe.viewer.layers import paintable
 
 _BRUSH = {"mask": 10, "labels": 3}
@@ -17,7 +17,7 @@ def canvas_from(viewer: Any, start: Layer | None, scan: Layer, name: str) -> Lab
     if start is not None and is_paintable(start):
         return start
     like = start if isinstance(start, Labels) else scan
-    rank = min(like.ndim - (like.axis_labels[0] in ("time", "channel", "item", "class")), 3)
+    rank = spatial_rank(like)
     shape = tuple(like.level_shapes[0][: like.ndim][-rank:])
     data = paintable(np.asarray(voxels_of(start))) if like is start else np.zeros(shape, np.uint16)
     geometry = {key: getattr(like, key)[-rank:] for key in ("scale", "translate", "units", "axis_labels")}

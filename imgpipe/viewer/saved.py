@@ -52,7 +52,6 @@ class SavedResults:
     """An output folder, a BIDS derivative or one case's folder. Nothing is ever written to it."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
         self._homes = _case_folders(path)
         records = {name: record for name, home in self._homes.items() if (record := Record.load(home))}
         rows = [Row.of(record)._replace(case=name) for name, record in records.items()]

@@ -14,6 +14,7 @@ from imgpipe.files import write_text
 from imgpipe.pipeline import built_in_pipelines
 from imgpipe.pipeline.editing import edited_text
 from imgpipe.pipeline.load import SUFFIXES
+from imgpipe.stages.plugins import MODULE_PREFIX
 from imgpipe.viewer.draft import Draft
 from imgpipe.viewer.sources import Source
 
@@ -33,7 +34,7 @@ def save_inputs(draft: Draft, sources: Mapping[str, Source], path: Path) -> str:
     plugins = dict.fromkeys(
         step.stage.function.__code__.co_filename
         for step in pipeline.steps
-        if step.stage.function.__module__.startswith("imgpipe_plugin_")
+        if step.stage.function.__module__.startswith(MODULE_PREFIX)
     )
     words = ["SCANS"]
     if all(name in sources for name in pipeline.required) and pipeline.first_input in sources:
