@@ -1,6 +1,7 @@
 """The scans and synthetic inputs that figures are measured on, and how they are scored."""
 
 import os
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -189,3 +190,19 @@ def object_f1(found: np.ndarray, truth: np.ndarray) -> float:
     ours, theirs = shared.sum(1)[1:, None], shared.sum(0)[1:]
     matched = np.count_nonzero(shared[1:, 1:] > (ours + theirs - shared[1:, 1:]) / 2)
     return 2 * matched / (np.count_nonzero(ours) + np.count_nonzero(theirs))
+
+
+def hoda() -> tuple[Image, Image]:
+    """The stacks to train on and to test."""
+    return imgpipe.read(data_path("hoda/remaining_22352.cdb")), imgpipe.read(data_path("hoda/test_20000.cdb"))
+
+
+def ahcd() -> tuple[Image, Image]:
+    with zipfile.ZipFile(data_path("ahcd/ahcd_csv.zip")) as archive:
+
+        def stack(part: str, count: int) -> Image:
+            rows = np.loadtxt(archive.open(f"csv{part}Images {count}x1024.csv"), np.uint8, delimiter=",")
+            labels = np.loadtxt(archive.open(f"csv{part}Label {count}x1.csv"), int)
+            return imgpipe.stack_of(rows.reshape(-1, 32, 32).transpose(0, 2, 1).copy(), labels)
+
+        return stack("Train", 13440), stack("Test", 3360)

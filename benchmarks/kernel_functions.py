@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.swarm import kernel
+from imgpipe import kernel
 
 
 @kernel

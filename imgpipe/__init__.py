@@ -5,18 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 __all__ = [
+    "Floats",
     "Image",
     "ImgpipeError",
     "ImgpipeWarning",
+    "Ints",
     "Labels",
     "Length",
     "Mask",
     "Memberships",
+    "Model",
+    "Stack",
     "Table",
     "batch",
+    "bulk",
+    "kernel",
     "ops",
     "read",
+    "read_model",
     "run",
+    "stack_of",
     "stage",
     "swarm",
     "tune",
@@ -27,27 +35,38 @@ __all__ = [
 if TYPE_CHECKING:
     from imgpipe import ops, swarm
     from imgpipe.cohort import batch
+    from imgpipe.compute.language import Floats, Ints
+    from imgpipe.dialect import bulk, kernel
     from imgpipe.engine import run
     from imgpipe.errors import ImgpipeError, ImgpipeWarning
-    from imgpipe.io import read, write
+    from imgpipe.io import read, read_model, write
     from imgpipe.stages import stage
     from imgpipe.tuning import tune
-    from imgpipe.values import Image, Labels, Length, Mask, Memberships, Table
+    from imgpipe.values import Image, Labels, Length, Mask, Memberships, Model, Stack, Table
+    from imgpipe.values.stacks import stack_of
     from imgpipe.viewer import view
 
 # Loaded on first use, so that `imgpipe --help` does not wait for NumPy.
 _HOMES = {
+    "Floats": "compute.language",
     "Image": "values",
     "ImgpipeError": "errors",
     "ImgpipeWarning": "errors",
+    "Ints": "compute.language",
     "Labels": "values",
     "Length": "values",
     "Mask": "values",
     "Memberships": "values",
+    "Model": "values",
+    "Stack": "values",
     "Table": "values",
     "batch": "cohort",
+    "bulk": "dialect",
+    "kernel": "dialect",
     "read": "io",
+    "read_model": "io",
     "run": "engine",
+    "stack_of": "values.stacks",
     "stage": "stages",
     "tune": "tuning",
     "view": "viewer",

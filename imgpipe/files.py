@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 SAMPLES = {"brain-tissue": "colin27.nii.gz", "nuclei": "nuclei.tif"}  # in `data`, by their pipeline
+LEDGER_FILE = "cohort.json"  # marks a folder of results
 
 
 @contextmanager

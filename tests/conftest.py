@@ -9,7 +9,8 @@ from benchmarks.data import data_folder, head_path
 from imgpipe import Image
 from imgpipe.cli import main
 from imgpipe.compute import cpu, to_device
-from imgpipe.compute.devices import cuda_problem
+from imgpipe.compute.devices import WARP, cuda_problem
+from imgpipe.dialect.compiled import Compiled
 from imgpipe.stages import find_stage
 from imgpipe.stages.declare import declared
 from tests.samples import SPACING
@@ -102,6 +103,21 @@ def cpu_variants():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpu, "launcher", lambda variant: (build(variant), seen.append(variant))[0])
         yield seen
+
+
+@pytest.fixture(scope="session", autouse=True)
+def gpu_forms():
+    """For each kernel made from a user's function, what makes the one that a GPU would run."""
+    forms, cached = {}, Compiled._cached
+
+    def noting(function, call, options):
+        built = cached(function, call, options)
+        forms[built.kernel] = lambda: cached(function, call, (WARP, *options[1:])).kernel
+        return built
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Compiled, "_cached", noting)
+        yield forms
 
 
 def pytest_collection_modifyitems(items):

@@ -13,6 +13,7 @@ from imgpipe.compute.language import barrier, group_barrier
 from imgpipe.ops import denoise, separable
 from imgpipe.stages import find_stage
 from imgpipe.swarm.generation import evaluation, generations
+from imgpipe.swarm.objective import compiled
 
 
 def declared_kernels():
@@ -26,7 +27,9 @@ def declared_kernels():
     }
 
 
-def test_every_kernel_compiles_for_cuda_without_accidental_doubles(cpu_variants, colin, monkeypatch):
+def test_every_kernel_compiles_for_cuda_without_accidental_doubles(
+    cpu_variants, gpu_forms, colin, monkeypatch
+):
     pytest.importorskip("cupy")
     from imgpipe.compute.cuda_compiler import ptx
 
@@ -43,13 +46,28 @@ def test_every_kernel_compiles_for_cuda_without_accidental_doubles(cpu_variants,
         variant = next(
             each for each in cpu_variants if each.kernel.body.__name__ == "run" and each.kernel.slow
         )
-        evaluate = evaluation(kernel_functions.ackley.compiled(), 30)
+        evaluate = evaluation(compiled(kernel_functions.ackley, 30, np.zeros(30))[0].kernel, 30)
         assert ".entry driver" in ptx(variant._replace(kernel=generations(evaluate, lanes, meet)), "75")
     bodies = [variant.kernel.body for variant in cpu_variants]
     assert declared_kernels() <= {(body.__code__.co_filename, body.__name__) for body in bodies}
 
     for variant in cpu_variants:
+        if variant.kernel in gpu_forms:  # whose types are the user's to choose
+            assert ".entry driver" in ptx(variant._replace(kernel=gpu_forms[variant.kernel]()), "75")
+            continue
         code = ptx(variant, "75")
         assert ".entry driver" in code
         takes_doubles = any(parameter.dtype == np.float64 for parameter in variant.parameters)
         assert takes_doubles or ".f64" not in code, variant.kernel.body.__qualname__
+
+
+def test_pythons_numbers_do_not_make_a_kernel_compute_in_float64(cpu_variants, gpu_forms):
+    pytest.importorskip("cupy")
+    from imgpipe.compute.cuda_compiler import ptx
+
+    @imgpipe.kernel
+    def mixed(value):
+        return np.sqrt(value * 0.1 + 3) ** 2 / (1 + 2 * np.pi)
+
+    mixed(np.ones(1, np.float32))
+    assert ".f64" not in ptx(cpu_variants[-1]._replace(kernel=gpu_forms[cpu_variants[-1].kernel]()), "75")

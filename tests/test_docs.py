@@ -18,7 +18,16 @@ def examples(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/stages.md", "docs/swarms.md", "docs/architecture.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/stages.md",
+        "docs/swarms.md",
+        "docs/kernels.md",
+        "docs/glyphs.md",
+        "docs/architecture.md",
+    ],
 )
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -29,10 +38,11 @@ def test_python_examples(page, tmp_path, monkeypatch):
     try:
         runpy.run_path(str(script))
     finally:
-        declared.pop("gamma", None)
+        for name in "gamma", "sharpen":
+            declared.pop(name, None)
 
 
-@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/stages.md", "docs/tuning.md"])
+@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/glyphs.md", "docs/stages.md", "docs/tuning.md"])
 def test_pipeline_examples(page, tmp_path):
     assert examples(page, "yaml")
     for text in examples(page, "yaml"):

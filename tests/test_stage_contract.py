@@ -11,7 +11,13 @@ from imgpipe.errors import collect_warnings
 from imgpipe.stages import all_stages, find_stage
 from tests.samples import AFFINE, nested_tissues
 
-STAGES = {name: stage for name, stage in all_stages().items() if stage.built_in}
+BUILT_IN = {name: stage for name, stage in all_stages().items() if stage.built_in}
+# Those that take stacks or tables are in test_glyphs.py.
+STAGES = {
+    name: each
+    for name, each in BUILT_IN.items()
+    if next(iter(each.ports.values())).kind not in ("stack", "table")
+}
 PARAMETERS = {
     "arithmetic": {"operation": "divide"},
     "combine_masks": {"operation": "subtract"},
@@ -35,6 +41,7 @@ REFUSE_AN_EMPTY_MASK = {
         "lesion_markers",
         "name_tissues",
         "normalise",
+        "object_stack",
     )
 }
 every_stage = pytest.mark.parametrize("name", STAGES)
@@ -127,6 +134,9 @@ def test_inputs_are_unchanged_and_geometry_is_kept(example, name, rank, device):
             assert len(found[key])
             continue
         image = found[key]
+        if port.kind == "stack":
+            assert (image.axes, device_of(image.data)) == (("item", "y", "x"), device)
+            continue
         assert (image.kind, image.unit) == (first.kind if port.kind == "any" else port.kind, "mm")
         assert device_of(image.data) == device
         assert image.data.dtype.kind in {"mask": "b", "labels": "iu"}.get(image.kind, "f")
@@ -196,9 +206,9 @@ def test_odd_images_give_a_result_or_a_clear_error(name, shape, fill):
     assert outcome
 
 
-@every_stage
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_every_argument_is_explained(name):
-    stage = STAGES[name]
+    stage = BUILT_IN[name]
     assert stage.help.keys() == {*stage.ports, *stage.parameters.model_fields}
 
 

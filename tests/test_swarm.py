@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from benchmarks import functions, kernel_functions
 from imgpipe import ImgpipeError
+from imgpipe import kernel as swarm_kernel
 from imgpipe.compute import device_of, kernel, namespace, to_host
 from imgpipe.compute.maths import cos as cosine
 from imgpipe.compute.maths import sin as sine
 from imgpipe.compute.threads import using_threads
 from imgpipe.swarm import METHODS, Swarms, minimize, rules
-from imgpipe.swarm import kernel as swarm_kernel
 
 BOUNDS, SHIFT = functions.problem("rastrigin", 1, dimensions=6)
 methods = pytest.mark.parametrize("method", METHODS)
@@ -137,7 +137,7 @@ def test_a_kernel_can_use_maths_helpers_and_constants(device):
     for centre in 0.25, -0.5:
         found = minimize(objective, [(-1, 1)] * 2, evaluations=8000, device=device)
         np.testing.assert_allclose(found.x, [centre, math.pi / 4], atol=1e-6)
-        assert found.fun == pytest.approx(objective(found.x), 1e-14)
+        assert found.fun == pytest.approx(objective.function(found.x), 1e-14)
 
 
 def test_every_offered_function_agrees_with_python(device):
@@ -149,7 +149,7 @@ def test_every_offered_function_agrees_with_python(device):
         return total + np.floor(t * 7) + math.ceil(t * 7) + max(t, 0.5) + min(t, np.inf)
 
     found = minimize(mixture, [(0.3, 0.9)], evaluations=20, device=device)
-    assert found.fun == pytest.approx(mixture(found.x), 1e-14)
+    assert found.fun == pytest.approx(mixture.function(found.x), 1e-14)
 
 
 @kernel()
@@ -168,11 +168,15 @@ def test_sine_and_cosine(put):
         assert np.abs(found).max() == 1
 
 
-TABLE = np.ones(3)
+TABLE = np.zeros(999)
 
 
 def with_a_table(x):
     return x[0] * TABLE[0]
+
+
+def past_the_end(x):
+    return x[1]
 
 
 def on_a_whole_array(x):
@@ -184,9 +188,9 @@ def on_a_whole_array(x):
     [
         ({"f": lambda x: np.full(len(x), np.nan)}, "NaN or infinite at every point"),
         ({"f": lambda x: x.sum()}, r"one value for each of 20 rows, but gave the shape \(\)"),
-        ({"f": swarm_kernel(with_a_table)}, "uses 'TABLE'.*as `data`"),
-        ({"f": swarm_kernel(lambda x: x[0])}, "written with def"),
-        ({"f": swarm_kernel(on_a_whole_array)}, "does not compile"),
+        ({"f": swarm_kernel(with_a_table)}, "'TABLE' is no tuple"),
+        ({"f": swarm_kernel(past_the_end)}, r"outside an axis of length 1.\n +return x"),
+        ({"f": swarm_kernel(on_a_whole_array)}, "line .*: 'np.sum' is not among"),
         ({"f": kernel_functions.sphere}, "needs data"),
         ({"bounds": [(1, 0)]}, "low no higher"),
         ({"bounds": [(0, np.inf)]}, "finite"),

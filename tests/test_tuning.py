@@ -288,9 +288,8 @@ def test_the_built_in_pipelines_can_be_tuned(device):
         "nuclei", "cells.tif", "cells-truth.tif", "cells.yaml", params={"trimmed.factor": 0.7}, **options
     )
     assert tuned.training.gain > 0.1
-    for name in built_in_pipelines():
-        pipeline = load_pipeline(name)
-        assert pipeline.tunables
+    for pipeline in map(load_pipeline, built_in_pipelines()):
+        assert pipeline.tunables or "glyphs" in pipeline.inputs  # which gives no labels to score
         assert all(
             each.place_of(pipeline.plain_parameters()[key]) is not None
             for key, each in pipeline.tunables.items()

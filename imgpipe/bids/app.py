@@ -9,8 +9,8 @@ from imgpipe.cohort.display import Display
 from imgpipe.cohort.run import run_pending, write_summary
 from imgpipe.engine.running import Resources
 from imgpipe.errors import UsageError
+from imgpipe.files import LEDGER_FILE
 from imgpipe.pipeline import Pipeline
-from imgpipe.results.folder import LEDGER_FILE
 from imgpipe.results.ledger import ledger_lock
 from imgpipe.results.recipe import Recipe
 from imgpipe.results.survey import begin_run

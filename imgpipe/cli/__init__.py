@@ -93,7 +93,7 @@ def demo(
     device: Device = "auto",
     view: View = False,
 ) -> int:
-    """Run a built-in pipeline on the sample that ships with it."""
+    """Run a built-in pipeline on its own sample."""
     from imgpipe.cli.running import run_demo
 
     return run_demo(pipeline, out, device, view)

@@ -106,7 +106,7 @@ def _arguments(step: dict[str, Any]) -> str:
 
 
 def _port(port: Port) -> str:
-    return f"{port.kind} image{', or a list' if port.many else ''}" if port.kind != "table" else "table"
+    return port.kind + " image" * (port.kind not in ("table", "model", "stack")) + ", or a list" * port.many
 
 
 def _values(schema: dict[str, Any]) -> str:

@@ -114,7 +114,8 @@ def _lines(record: Record) -> Text:
     if record.status != "failed":
         text.append(f"  {record.seconds:.2f} s on {record.device}", "dim")
     for name, table in record.tables.items():
-        text.append(f"\n        {printable(_gist(name, table, record.rows[name]))}")
+        if not table.is_matrix:
+            text.append(f"\n        {printable(_gist(name, table, record.rows[name]))}")
     if record.message:
         text.append(f"\n        {printable(record.message)}")
     return text
@@ -125,10 +126,12 @@ def _gist(name: str, table: Table, rows: int) -> str:
         return f"{name}: {rows:,}"
 
     def phrase(column: str, value: object) -> str:
-        if isinstance(value, str) and column != "unit":
-            return value
+        if value is None or (isinstance(value, str) and column != "unit"):
+            return value or ""
         unit = table.units.get(column, "")
         label = "" if table.is_named_by_unit(column) else column.replace("_", " ")
         return f"{label} {format_cell(value)} {unit}".strip() + ","
 
-    return ", ".join(" ".join(map(phrase, table.columns, row)).rstrip(",") for row in table.rows())
+    return ", ".join(
+        " ".join(filter(None, map(phrase, table.columns, row))).rstrip(",") for row in table.rows()
+    )

@@ -15,7 +15,7 @@ from imgpipe.engine.running import Resources, Runner
 from imgpipe.errors import DataError, ImgpipeError, UsageError, explain
 from imgpipe.files import absolute
 from imgpipe.pipeline import Pipeline, load_pipeline
-from imgpipe.report import draw_overlay, write_report
+from imgpipe.report import draw_case, write_report
 from imgpipe.results.folder import REPORT_FILE, OutputFolder, table_file
 from imgpipe.results.recipe import Recipe
 from imgpipe.results.record import Record
@@ -150,7 +150,7 @@ def run_pending(
 
     with display.progress(len(survey.pending), len(survey.done)):
         if survey.pending:
-            Runner(Job(folder, draw_overlay), resources, survey, display.step).run(on_done)
+            Runner(Job(folder, draw_case), resources, survey, display.step).run(on_done)
 
 
 def write_summary(

@@ -44,6 +44,7 @@ _SWITCHES = {
     "-force-ordered-reductions": ("1", "0"),
     "-prefer-predicate-over-epilogue": ("predicate-else-scalar-epilogue", "scalar-epilogue"),
 }
+_CACHE_LINE = 64
 _vectorising: list[None] = []
 
 
@@ -112,6 +113,8 @@ def _compiled(function: Kernel, summing: bool) -> Any:
 def _translate(value: Any, summing: bool) -> Any:
     if isinstance(value, Kernel):
         return _compiled(value, summing)
+    if isinstance(value, language.FromC):
+        return _from_c(value)
     return _INTRINSICS.get(value, value)
 
 
@@ -147,7 +150,9 @@ def _scratch(typing_context: Any, dtype: Any, size: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_value_type(dtype.dtype), size=size.literal_value)
+        room = cgutils.alloca_once(builder, context.get_value_type(dtype.dtype), size=size.literal_value)
+        room.align = _CACHE_LINE if size.literal_value >= _CACHE_LINE else None
+        return room
 
     return _Sized(dtype.dtype, size.literal_value)(dtype, size), generate
 
@@ -204,6 +209,56 @@ def _fused(typing_context: Any, first: Any, second: Any, addend: Any) -> Any:
 
 
 @intrinsic
+def _quotient(typing_context: Any, dividend: Any, divisor: Any) -> Any:
+    whole = types.unliteral(dividend)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return (builder.sdiv if whole.signed else builder.udiv)(*values)
+
+    return whole(whole, whole), generate
+
+
+@cache
+def _from_c(wanted: language.FromC) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        real = values[0].type
+        ending = "f" if signature.return_type == types.float32 else ""
+        form = ir.FunctionType(real, [real] * len(values))
+        function = cgutils.get_or_insert_function(builder.module, form, wanted.name + ending)
+        function.attributes.add("readnone")  # nobody reads errno, so LLVM may use an instruction
+        return builder.call(function, values)
+
+    if wanted.takes_two:
+        return intrinsic(lambda typing_context, first, second: (first(first, first), generate))
+    return intrinsic(lambda typing_context, value: (value(value), generate))
+
+
+def _loop_hint(hints: dict[str, int]) -> Any:
+    """LLVM takes hints on the branch that closes a loop, which Numba has yet to make."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        module = builder.module
+        parts = [
+            ["llvm.loop.unroll.disable"],
+            *([f"llvm.loop.{k}", ir.IntType(32)(n)] for k, n in hints.items()),
+        ]
+        operands = list(map(module.add_metadata, parts))
+        loop = ir.MDValue(module, [], str(len(module.metadata)))
+        loop.operands = loop, *operands
+
+        def branch(target: Any) -> Any:
+            del builder.branch
+            closing = builder.branch(target)
+            closing.set_metadata("llvm.loop", loop)
+            return closing
+
+        builder.branch = branch
+        return context.get_dummy_value()
+
+    return intrinsic(lambda typing_context: (types.none(), generate))
+
+
+@intrinsic
 def _barrier(typing_context: Any, gate: Any) -> Any:
     """A team of one waits for nobody."""
     return types.none(gate), lambda context, *_: context.get_dummy_value()
@@ -211,12 +266,16 @@ def _barrier(typing_context: Any, gate: Any) -> Any:
 
 _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.scratch: _scratch,
+    language.group_scratch: _scratch,
     language.atomic_add: _atomic("add"),
     language.atomic_min: _atomic("min"),
     language.compare_and_swap: _compare_and_swap,
     language.barrier: _barrier,
     language.group_barrier: _barrier,
+    language.stay_rolled: _loop_hint({}),
+    language.vectorise: _loop_hint({"vectorize.width": 16, "interleave.count": 1}),
     language.fused: _fused,
+    language.quotient: _quotient,
     language.bits_of: _bitcast(types.float32, types.int32),
     language.float_from: _bitcast(types.int32, types.float32),
 }

@@ -8,11 +8,11 @@ import cupy
 import numpy as np
 
 from imgpipe.compute.cache import machine_code
-from imgpipe.compute.devices import wait_for
-from imgpipe.compute.kernels import Launcher, Variant
-from imgpipe.compute.language import barrier
+from imgpipe.compute.devices import WARP, wait_for
+from imgpipe.compute.kernels import Kernel, Launcher, Variant
+from imgpipe.compute.language import barrier, group_scratch
 
-BLOCK = 256
+_BLOCK = 256
 SUM_BLOCK = 512
 SUM_UNROLL = 8  # loads in flight for each thread, to fill the memory bus
 _SUM_BLOCKS = 264  # fixed, so that sums do not depend on the GPU
@@ -21,9 +21,14 @@ _TILE = (64, 4)
 _GRID_LIMIT = 65_535
 
 
+def block_of(kernel: Kernel) -> int:
+    """CUDA shares memory within a block, so a group that shares any must be one."""
+    return WARP if kernel.calls(group_scratch) else _BLOCK
+
+
 def launcher(variant: Variant) -> Launcher:
     functions: dict[int, Any] = {}
-    sums, as_team = variant.kernel.sums, variant.kernel.calls(barrier)
+    sums, as_team, block = variant.kernel.sums, variant.kernel.calls(barrier), block_of(variant.kernel)
     converters = [(parameter.form, parameter.dtype.type) for parameter in variant.parameters]
 
     def prepare(extent: tuple[int, ...], arguments: tuple[Any, ...]) -> Callable[[], Any]:
@@ -47,7 +52,7 @@ def launcher(variant: Variant) -> Launcher:
             wait_for("cuda")
             return np.ndarray((sums, blocks), np.float32, pinned).sum(1, dtype=np.float64)
         if len(extent) == 1:
-            function((-(-extent[0] // BLOCK),), (BLOCK,), tuple(flat), enable_cooperative_groups=as_team)
+            function((-(-extent[0] // block),), (block,), tuple(flat), enable_cooperative_groups=as_team)
         else:
             depth, height, width = extent
             grid = -(-width // _TILE[0]), min(-(-height // _TILE[1]), _GRID_LIMIT), min(depth, _GRID_LIMIT)
@@ -63,7 +68,7 @@ def resident_items(gpu: int, slow: bool) -> int:
     multiprocessors = cupy.cuda.Device(gpu).attributes["MultiProcessorCount"]
     blocks = 1 << (multiprocessors.bit_length() - 1)
     # A slow kernel has at most 128 registers a thread, so two of its blocks fit a multiprocessor.
-    return BLOCK * (2 * blocks if slow else min(_TEAM_BLOCKS, blocks))
+    return _BLOCK * (2 * blocks if slow else min(_TEAM_BLOCKS, blocks))
 
 
 def _load(variant: Variant) -> Any:

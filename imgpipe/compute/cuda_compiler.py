@@ -4,9 +4,7 @@ This is the only module that uses CuPy's private names. Arrays are bare pointers
 none of CuPy's headers, which would take NVRTC a second for each kernel.
 """
 
-import hashlib
 import inspect
-import linecache
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -19,7 +17,7 @@ from cupyx.jit import _builtin_funcs, _compile, _cuda_types, _interface
 from cupyx.jit._internal_types import BuiltinFunc, Constant, Data
 
 from imgpipe.compute import cuda, language
-from imgpipe.compute.kernels import Kernel, Variant, shared_builtins
+from imgpipe.compute.kernels import Kernel, Variant, function_from, shared_builtins
 
 _SPECIAL_BITS = {"INF": 0x7FF << 52, "NAN": 0xFFF << 51}  # constants that a header would define
 _MODE = "numpy"  # literals get the types that Numba gives them
@@ -101,26 +99,22 @@ def _nvrtc(variant: Variant, architecture: str, fetch: Callable[[Any], bytes]) -
 def _transpile(variant: Variant) -> str:
     sums = variant.kernel.sums
     source = variant.driver_source(_SUM if sums else {1: _EACH_ITEM, 3: _EACH_VOXEL}[variant.rank])
-    # The transpiler reads a function's source through linecache.
-    name = f"<imgpipe driver {hashlib.sha256(source.encode()).hexdigest()}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     scope = {
-        "__name__": __name__,
         "np": np,
         "jit": jit,
         "scratch": _INTRINSICS[language.scratch],
         "shuffle_down": _Native("__shfl_down_sync", np.float32),  # CuPy's own needs a GPU to compile
         "body": _translate(variant.kernel),
         "SUMS": sums,
-        "BLOCK": cuda.BLOCK,
+        "BLOCK": cuda.block_of(variant.kernel),
         "SUM_BLOCK": cuda.SUM_BLOCK,
         "SUM_UNROLL": cuda.SUM_UNROLL,
     }
-    exec(compile(source, name, "exec"), scope)
+    driver = function_from(source, scope)
     types = [_Array(np.float32)] if sums else []
     types += [_cuda_types.Scalar(np.int64)] * variant.rank
     types += [(_Array if p.form == "array" else _cuda_types.Scalar)(p.dtype) for _, p in variant.flat_names()]
-    result = _compile.transpile(scope["driver"], ['extern "C"', "__global__"], _MODE, types, _cuda_types.void)
+    result = _compile.transpile(driver, ['extern "C"', "__global__"], _MODE, types, _cuda_types.void)
     # The promise that nothing else writes an array would let the compiler keep values across a barrier.
     meets = variant.kernel.calls(language.barrier) or variant.kernel.calls(language.group_barrier)
     code = result.code.replace("__restrict__", "") if meets else result.code
@@ -141,6 +135,8 @@ def _compiled(function: Kernel) -> Any:
 def _translate(value: Any) -> Any:
     if isinstance(value, Kernel):
         return _compiled(value)
+    if isinstance(value, language.FromC):
+        return _Overloaded(f"{value.name}(", ", ")
     return cupy if value is np else _INTRINSICS.get(value, value)
 
 
@@ -166,10 +162,18 @@ class _Storage(_Array):
         return f"{self.child_type} {name}[{self.size}]"
 
 
+class _SharedStorage(_Storage):
+    def declvar(self, name: str, initial: Any) -> str:
+        return f"__shared__ {super().declvar(name, initial)}"
+
+
 class _Scratch(BuiltinFunc):
+    def __init__(self, storage: type[_Storage]) -> None:
+        self.storage = storage
+
     def call_const(self, env: Any, dtype: Any, size: int) -> Any:
         name = env.get_fresh_variable_name(prefix="_scratch")
-        env.decls[name] = env.locals[name] = Data(name, _Storage(dtype, size))
+        env.decls[name] = env.locals[name] = Data(name, self.storage(dtype, size))
         return Data(name, _Array(dtype, size))
 
 
@@ -188,6 +192,18 @@ class _Native(BuiltinFunc):
     def call(self, env: Any, *arguments: Any) -> Any:
         passed = ", ".join(Data.init(argument, env).code for argument in arguments)
         return Data(f"{self.function}({passed})", self.result)
+
+
+class _Overloaded(BuiltinFunc):
+    """A function or an operator whose result has the type of its first argument."""
+
+    def __init__(self, opening: str, separator: str) -> None:
+        self.opening = opening
+        self.separator = separator
+
+    def call(self, env: Any, *arguments: Any) -> Any:
+        passed = [Data.init(argument, env) for argument in arguments]
+        return Data(f"{self.opening}{self.separator.join(each.code for each in passed)})", passed[0].ctype)
 
 
 _fence = _Native("__threadfence", None)
@@ -213,13 +229,15 @@ def _group_barrier(gate: language.Ints) -> None:
 
 
 _INTRINSICS: dict[Callable[..., Any], Any] = {
-    language.scratch: _Scratch(),
+    language.scratch: _Scratch(_Storage),
+    language.group_scratch: _Scratch(_SharedStorage),
     language.atomic_add: jit.atomic_add,
     language.atomic_min: _builtin_funcs.AtomicOp("Min", ("int32", "int64")),
     language.compare_and_swap: jit.atomic_cas,
     language.barrier: _interface._JitRawKernel(_barrier, _MODE, device=True),
     language.group_barrier: _interface._JitRawKernel(_group_barrier, _MODE, device=True),
     language.fused: _Native("__fma_rn", np.float64),
+    language.quotient: _Overloaded("(", " / "),
     language.bits_of: _Native("__float_as_int", np.int32),
     language.float_from: _Native("__int_as_float", np.float32),
 }

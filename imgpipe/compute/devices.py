@@ -16,6 +16,7 @@ from imgpipe.errors import DeviceError, suggest
 Array: TypeAlias = np.ndarray  # or a CuPy array, which has the same interface
 Device: TypeAlias = Literal["cpu", "cuda"]
 
+WARP = 32
 _REQUESTS = ("auto", "cpu", "cuda")
 # Starting CUDA takes half a second, which a GPU wins back over about three heads.
 VOXELS_TO_REPAY_START = 20_000_000
@@ -80,7 +81,7 @@ def batch_size(array: Array) -> int:
 
 def group_size(array: Array) -> int:
     """How many neighbouring items of a kernel can meet at a `group_barrier`: on a GPU, a warp."""
-    return 32 if is_cuda_array(array) else 1
+    return WARP if is_cuda_array(array) else 1
 
 
 def team_size(array: Array, slow: bool = False) -> int:

@@ -1,6 +1,7 @@
 """A kernel is the body of a parallel loop. The arrays passed to it choose the device."""
 
 import hashlib
+import linecache
 import sys
 import threading
 from collections.abc import Callable
@@ -144,29 +145,21 @@ class Kernel:
     def rebound(self, translate: Callable[[Any], Any], builtins: dict[str, Any]) -> FunctionType:
         """A copy of the body that sees one compiler's version of everything it uses."""
         code = self.body.__code__
-        uses = builtins | {
-            name: value.module(translate) if isinstance(value, Library) else translate(value)
-            for name, value in self.uses.items()
-        }
+        uses = builtins | {name: translate(value) for name, value in self.uses.items()}
         cells = tuple(CellType(uses[name]) for name in code.co_freevars)
         return FunctionType(code, {"__name__": self.body.__module__, **uses}, None, None, cells)
 
 
-class Library(dict[str, Any]):
-    """Stands in for a module in a kernel. Its values are helpers, numbers, or names in NumPy."""
-
-    def module(self, translate: Callable[[Any], Any]) -> ModuleType:
-        module = ModuleType("library")
-        for name, value in self.items():
-            setattr(
-                module, name, getattr(translate(np), value) if isinstance(value, str) else translate(value)
-            )
-        return module
+def function_from(source: str, scope: dict[str, Any]) -> FunctionType:
+    """The function that this text defines. CuPy's transpiler can read its source."""
+    file = f"<imgpipe {hashlib.sha256(source.encode()).hexdigest()}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    defined: dict[str, FunctionType] = {}
+    exec(compile(source, file, "exec"), {"__name__": __name__, **scope}, defined)
+    return defined.popitem()[1]
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, Library):
-        return repr({name: _describe(each) for name, each in value.items()})
     if isinstance(value, Kernel):
         return value.digest
     if isinstance(value, ModuleType | FunctionType | type):

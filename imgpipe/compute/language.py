@@ -1,6 +1,6 @@
 """The types and built-in functions of kernel code. Each compiler supplies the functions' bodies."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ Ints: TypeAlias = np.ndarray
 Flags: TypeAlias = np.ndarray
 Numbers: TypeAlias = np.ndarray
 Sums: TypeAlias = np.ndarray
+Single: TypeAlias = Any  # a float32, which type checkers cannot follow through `math` and `max`
 # A tuple is passed by value, and its `len` is a compile-time constant.
 Constants: TypeAlias = tuple[Any, ...]
 
@@ -26,6 +27,11 @@ _KERNELS_ONLY = "This function can be called only inside a kernel."
 
 def scratch(dtype: type[np.generic], size: int) -> Numbers:
     """An uninitialised array of constant size that is private to one item."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def group_scratch(dtype: type[np.generic], size: int) -> Numbers:
+    """Like `scratch`, but one for each run of `group_size` items. On a GPU it is fast, and at most 48 KiB."""
     raise RuntimeError(_KERNELS_ONLY)
 
 
@@ -54,9 +60,37 @@ def group_barrier(gate: Ints) -> None:
     raise RuntimeError(_KERNELS_ONLY)
 
 
+def stay_rolled() -> None:
+    """As the last line of a loop in code for a CPU: do not unroll it."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def vectorise() -> None:
+    """Like `stay_rolled`, and run the loop in vectors."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
 def fused(first: Any, second: Any, addend: Any) -> np.float64:
     """`first * second + addend` in float64, rounded once."""
     raise RuntimeError(_KERNELS_ONLY)
+
+
+def quotient(dividend: Any, divisor: Any) -> Any:
+    """Of two int64 or two uint64, rounded towards zero. It must exist."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+class FromC(NamedTuple):
+    """A function of C's maths library, on floats of one type."""
+
+    name: str
+
+    @property
+    def takes_two(self) -> bool:
+        return self.name in ("atan2", "copysign", "fmod", "hypot", "pow")
+
+    def __call__(self, *values: Any) -> Any:
+        raise RuntimeError(_KERNELS_ONLY)
 
 
 def bits_of(value: Any) -> np.int32:

@@ -7,7 +7,7 @@ from imgpipe import io
 from imgpipe.dataset import manifest
 from imgpipe.dataset.case import MAX_CASES, Case
 from imgpipe.dataset.listing import Named, images_matching, images_under, is_glob, without_repeats
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, plural
 from imgpipe.pipeline import Pipeline
 
 _ENDINGS_OF_TRUTH = ("-truth", "_seg", "_mask", "_masks", "_label", "_labels", "_gt")
@@ -29,7 +29,10 @@ def find_cases(
     def skip(folder: Path) -> bool:
         return folder in others.values() or holds_results(folder)
 
-    partners = {name: _Partners(name, path, holds_results) for name, path in others.items()}
+    partners = {
+        name: _Partners(name, path, pipeline.inputs[name].kind, holds_results)
+        for name, path in others.items()
+    }
     cases = []
     for name, listed, origin in _listed(pipeline, sources, skip):
         files = dict(listed)
@@ -68,11 +71,12 @@ def _listed(
     pipeline: Pipeline, sources: Sequence[Path], skip: Callable[[Path], bool]
 ) -> Iterator[tuple[str, Mapping[str, Path | None], str]]:
     files: list[Named] = []
+    stacks = pipeline.inputs[pipeline.first_input].kind == "stack"
     for source in dict.fromkeys(sources):
         origin = str(source)
         if is_glob(source) or source.is_dir():
             found = list(
-                without_repeats((images_under if source.is_dir() else images_matching)(source, skip))
+                without_repeats((images_under if source.is_dir() else images_matching)(source, skip, stacks))
             )
             if not found:
                 raise UsageError(
@@ -91,15 +95,29 @@ def _listed(
     yield from ((name, {pipeline.first_input: path}, "") for name, path in without_repeats(files))
 
 
+def _only_model(folder: Path) -> Path:
+    """As in the output folder of a pipeline that makes one."""
+    found = [
+        path for path in sorted(folder.rglob("*.npz")) if "previous" not in path.relative_to(folder).parts
+    ]
+    if len(found) != 1:
+        raise UsageError(f"{folder} holds {plural(len(found), '.npz file')}. Name the model's own.")
+    return found[0]
+
+
 class _Partners:
     """The files of another input."""
 
-    def __init__(self, name: str, path: Path, skip: Callable[[Path], bool]) -> None:
+    def __init__(self, name: str, path: Path, kind: str, skip: Callable[[Path], bool]) -> None:
         if not path.exists():
             raise UsageError(f"{path}: No such file.")
+        if kind == "model" and path.is_dir():
+            path = _only_model(path)
         self._name, self._path = name, path
         self._by_case: dict[str, list[Path]] = {}
-        for case, file in without_repeats(images_under(path, skip)) if path.is_dir() else [("", path)]:
+        for case, file in (
+            without_repeats(images_under(path, skip, kind == "stack")) if path.is_dir() else [("", path)]
+        ):
             self._by_case.setdefault(case, []).append(file)
         self.for_all = list(self._by_case.values()) == [[path]]
 

@@ -17,7 +17,7 @@ def is_glob(path: Path) -> bool:
     return glob.has_magic(str(path)) and not path.exists()
 
 
-def images_matching(pattern: Path, skip: Callable[[Path], bool]) -> Iterator[Named]:
+def images_matching(pattern: Path, skip: Callable[[Path], bool], stacks: bool = False) -> Iterator[Named]:
     root = Path(*takewhile(lambda part: not glob.has_magic(part), pattern.parts))
     while (deeper := root / pattern.parts[len(root.parts)]).is_dir():  # brackets in a real folder's name
         root = deeper
@@ -29,18 +29,21 @@ def images_matching(pattern: Path, skip: Callable[[Path], bool]) -> Iterator[Nam
             continue
         if path.is_dir():
             walked.add(match)
-            yield from () if skip(path) else _walk(path, f"{match.as_posix()}/", skip, ())
-        elif io.is_image(path):
+            yield from () if skip(path) else _walk(path, f"{match.as_posix()}/", skip, (), stacks)
+        elif io.is_image(path) or (stacks and io.is_stack(path)):
             yield match.with_name(io.stem(path)).as_posix(), path
 
 
-def images_under(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Named]:
-    """A folder of DICOM files is one image. Hidden files, and folders to `skip`, are left out."""
-    return _walk(folder, "", skip, ())
+def images_under(folder: Path, skip: Callable[[Path], bool], stacks: bool = False) -> Iterator[Named]:
+    """A folder of DICOM files is one image. With `stacks`, so is one of pictures, and only stacks count.
+
+    Hidden files, and folders to `skip`, are left out.
+    """
+    return _walk(folder, "", skip, (), stacks)
 
 
 def _walk(
-    folder: Path, prefix: str, skip: Callable[[Path], bool], above: tuple[Path, ...]
+    folder: Path, prefix: str, skip: Callable[[Path], bool], above: tuple[Path, ...], stacks: bool
 ) -> Iterator[Named]:
     if (real := folder.resolve()) in above:  # a link back up the tree
         return
@@ -49,14 +52,19 @@ def _walk(
     try:
         with os.scandir(folder) as listing:
             entries = sorted((entry.name, entry.is_dir()) for entry in listing if entry.name[0] != ".")
+        is_one = stacks and io.is_stack(folder)
     except OSError:  # reading it will say why, in that case's row
+        is_one = True
+    if is_one:
         yield prefix[:-1] or io.stem(folder), folder
         return
     slices, images = 0, []
     for name, is_folder in entries:
         path = folder / name
         if is_folder:
-            yield from () if skip(path) else _walk(path, f"{prefix}{name}/", skip, (*above, real))
+            yield from () if skip(path) else _walk(path, f"{prefix}{name}/", skip, (*above, real), stacks)
+        elif stacks:
+            images += [(prefix + io.stem(path), path)] * io.is_stack(path)
         elif io.is_dicom(path):
             slices += 1
         elif io.is_image(path):

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from imgpipe.compute import Device
 from imgpipe.files import digest_of
 from imgpipe.pipeline import Link, Plan
-from imgpipe.values import Image, Value
+from imgpipe.values import Image, Table, Value
 
 _SPARE_BYTES = 512 << 20  # for results of earlier settings, which make going back instant
 _SPARE_ENTRIES = 256
@@ -47,10 +47,15 @@ class Entry(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(
-            value.data.nbytes if isinstance(value, Image) else _CELL_BYTES * len(value) * len(value.columns)
-            for value in self.values.values()
-        )
+        return sum(map(_bytes_of, self.values.values()))
+
+
+def _bytes_of(value: Value) -> int:
+    if isinstance(value, Table):
+        return _CELL_BYTES * len(value) * len(value.columns)
+    return (
+        value.data.nbytes if isinstance(value, Image) else sum(each.nbytes for each in value.arrays.values())
+    )
 
 
 class Store(Protocol):

@@ -41,7 +41,7 @@ class Trace:
 
 def evaluate(
     plan: Plan,
-    inputs: Mapping[str, Image],
+    inputs: Mapping[str, Value],
     trace: Trace,
     on_step: Callable[[str], None] = lambda name: None,
     cache: Store | None = None,
@@ -52,7 +52,7 @@ def evaluate(
     """
 
     def upload(name: str) -> Entry:
-        return Entry({Link(name, "", plan.inputs[name]): inputs[name].on(trace.device)})
+        return Entry({Link(name, "", plan.inputs[name]): _on(inputs[name], trace.device)})
 
     def compute(step: Step) -> Entry:
         on_step(step.name)
@@ -110,7 +110,7 @@ def _run_step(step: Step, values: Mapping[Link, Value], trace: Trace) -> Entry:
                 raise DataError(f"Step '{step.name}' ran out of memory.") from None
             if step.stage.built_in or gpu_fault(error):
                 raise
-            fault = describe_fault(error, step.stage.function.__code__.co_filename)
+            fault = describe_fault(error, step.stage.file)
             advice = " If it takes only NumPy arrays, declare it with gpu=False." * (
                 trace.device == "cuda" and step.stage.gpu
             )
@@ -133,7 +133,7 @@ def _from_step(step: Step, error: Exception) -> str:
 
 def evaluate_with_fallback(
     plan: Plan,
-    inputs: Mapping[str, Image],
+    inputs: Mapping[str, Value],
     trace: Trace,
     on_step: Callable[[str], None] = lambda name: None,
     cache: Store | None = None,
@@ -156,7 +156,7 @@ def evaluate_with_fallback(
     return evaluate(plan, inputs, trace, on_step, cache)
 
 
-def evaluate_resident(plan: Plan, inputs: Mapping[str, Image], trace: Trace) -> dict[str, Value]:
+def evaluate_resident(plan: Plan, inputs: Mapping[str, Value], trace: Trace) -> dict[str, Value]:
     """For a caller whose arrays are on the GPU, and who expects the results there."""
     try:
         return evaluate(plan, inputs, trace)
@@ -167,4 +167,8 @@ def evaluate_resident(plan: Plan, inputs: Mapping[str, Image], trace: Trace) -> 
 
 
 def on_host(value: Value) -> Value:
-    return value.on("cpu") if isinstance(value, Image) else value
+    return _on(value, "cpu")
+
+
+def _on(value: Value, device: Device) -> Value:
+    return value.on(device) if isinstance(value, Image) else value

@@ -7,19 +7,27 @@ from typing import Any
 from imgpipe import io
 from imgpipe.errors import DataError
 from imgpipe.pipeline import Plan
-from imgpipe.values import Image
+from imgpipe.values import Image, Model
 from imgpipe.values.conform import as_kind, on_grid_of
+from imgpipe.values.stacks import as_stack
+
+Inputs = dict[str, Any]  # Images, and Models after the first
 
 
-def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None) -> dict[str, Image]:
+def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None) -> Inputs:
     """Each input in its declared kind, with masks and labels on the first input's grid unless resampled.
 
     `volume` picks one volume of the first input.
     """
-    images: dict[str, Image] = {}
+    images: Inputs = {}
     for name, kind in plan.inputs.items():
         source = given[name]
         is_path = isinstance(source, str | PathLike)
+        if kind == "model":
+            images[name] = io.read_model(source) if is_path else source
+            if not isinstance(images[name], Model):
+                raise DataError(f"The input {name!r} must be a model, or the path of one.")
+            continue
         image = io.read(source) if is_path else source
         first = next(iter(images.values()), None)
         users = [step.stage for step in plan.steps if any(link.source == name for link in step.needs())]
@@ -28,6 +36,9 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
                 image = Image(image, kind="memberships" if kind == "memberships" else "intensity")
             if volume is not None and first is None:
                 image = image.pick(volume)
+            if kind == "stack":
+                images[name] = as_stack(image)
+                continue
             axis = image.leading_axis
             usable = axis and kind == "intensity" and all(stage.takes(axis) for stage in users)
             if axis and kind != "memberships" and not usable:
@@ -44,6 +55,10 @@ def load_inputs(plan: Plan, given: Mapping[str, Any], volume: int | None = None)
     return images
 
 
-def workload(images: Mapping[str, Image]) -> int:
+def images_among(inputs: Inputs) -> list[Image]:
+    return [each for each in inputs.values() if isinstance(each, Image)]
+
+
+def workload(inputs: Inputs) -> int:
     """The size of a case in voxels, for choosing its device."""
-    return max(image.data.size for image in images.values())
+    return max(image.data.size for image in images_among(inputs))

@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -14,17 +14,17 @@ from imgpipe.compute import Device
 from imgpipe.dataset import Case
 from imgpipe.dataset.series import forget_series, read_time_point
 from imgpipe.engine.evaluate import Trace, evaluate_with_fallback
-from imgpipe.engine.inputs import load_inputs, workload
+from imgpipe.engine.inputs import Inputs, load_inputs, workload
 from imgpipe.errors import DataError, collect_warnings, explain
 from imgpipe.results.folder import PICTURE_FILE, OutputFolder, known_stamp
 from imgpipe.results.record import WORKER_DIED, Record
 from imgpipe.results.saving import CaseWriter, Content
 from imgpipe.results.stamps import stamp_image
 from imgpipe.stages.sources import Source
-from imgpipe.values import Image, Table
+from imgpipe.values import Image, Table, Value
 
-# From the first input and the latest mask and labels, to an image file and its legend.
-Draw = Callable[[Image, Mapping[str, Image]], tuple[bytes, dict[str, str]]]
+# From the first input, the latest mask and labels, and the outputs, to an image file and its legend.
+Draw = Callable[[Image, Mapping[str, Image], Iterable[Value]], tuple[bytes, dict[str, str]]]
 _PATIENCE = 0.05  # seconds, for a case that another run holds
 
 
@@ -98,7 +98,7 @@ class Job:
                 self._run_locked(case, seat, earlier, outcome)
         return outcome
 
-    def _load(self, case: Case, version: object) -> dict[str, Image]:
+    def _load(self, case: Case, version: object) -> Inputs:
         if case.problem:
             raise DataError(case.problem)
         given: dict[str, Any] = dict(case.inputs)
@@ -123,7 +123,8 @@ class Job:
 
     def _compute(self, case: Case, seat: Seat, record: Record) -> dict[str, Content]:
         trace = Trace()
-        inputs: dict[str, Image] = {}
+        inputs: Inputs = {}
+        outputs: dict[str, Value] = {}
         contents: dict[str, Content] = {}
         with _failing(record):
             seat.on_step("reading")
@@ -141,7 +142,8 @@ class Job:
         if inputs:
             with _failing(record), _timing(record, "(draw)"):
                 regions = {kind: image.on("cpu") for kind, image in trace.regions.items()}
-                contents[PICTURE_FILE], record.legend = self.draw(next(iter(inputs.values())), regions)
+                scan = next(iter(inputs.values()))
+                contents[PICTURE_FILE], record.legend = self.draw(scan, regions, outputs.values())
         if record.status == "failed":
             return {name: content for name, content in contents.items() if name == PICTURE_FILE}
         if trace.warnings:

@@ -8,7 +8,7 @@ from typing import Any
 from imgpipe.compute import Device, device_of
 from imgpipe.compute.devices import choose_device
 from imgpipe.engine.evaluate import Trace, evaluate_resident, evaluate_with_fallback
-from imgpipe.engine.inputs import load_inputs, workload
+from imgpipe.engine.inputs import images_among, load_inputs, workload
 from imgpipe.errors import collect_warnings, suggest, warn
 from imgpipe.pipeline import load_pipeline
 from imgpipe.values import Value
@@ -16,7 +16,7 @@ from imgpipe.values import Value
 
 @dataclass(frozen=True, eq=False)
 class Result(Mapping[str, Any]):
-    """A pipeline's outputs by name: Images and Tables."""
+    """A pipeline's outputs by name: Images, Tables and Models."""
 
     outputs: Mapping[str, Value]
     device: Device
@@ -49,7 +49,7 @@ def run(
         pipeline: A YAML file, or the name of a built-in.
         device: "auto", "cpu" or "cuda". Results are CuPy arrays only if an input was one and CUDA ran.
         params: Changes to parameters, as in `{"classes.m": 1.8}`.
-        inputs: A path, an Image or an array for each of the pipeline's inputs.
+        inputs: A path, an Image, an array or a Model for each of the pipeline's inputs.
 
     Raises:
         ImgpipeError: With the cause, if the pipeline or an input is wrong, or a result is implausible.
@@ -60,7 +60,7 @@ def run(
     trace = Trace()
     with collect_warnings() as trace.warnings:
         images = load_inputs(plan, given)
-    resident = any(device_of(image.data) == "cuda" for image in images.values())
+    resident = any(device_of(image.data) == "cuda" for image in images_among(images))
     trace.device = choose_device("cuda" if resident and device == "auto" else device, workload(images))
     outputs = (evaluate_resident if resident else evaluate_with_fallback)(plan, images, trace)
     for warning in trace.warnings:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.errors import DataError
-from imgpipe.values import Image
+from imgpipe.values import Image, Model
 
 # Each module has `read(path)`, `write(image, path)` and `files(path)`.
 _FORMATS = {
@@ -39,11 +39,17 @@ _FORMATS = {
     ".jpeg": "picture",
 }
 SUFFIXES = tuple(_FORMATS)
+# A search for scans passes these by.
+_STACK_FORMATS = {".npz": "npz", ".cdb": "cdb"}
+_FORMATS |= _STACK_FORMATS
 _DICOM_MARK = 128, b"DICM"
 
 
 def read(path: str | PathLike[str]) -> Image:
-    """Read an image file, or a folder that holds one DICOM series. Only the geometry of a header is kept."""
+    """Read an image file, a DICOM series' folder, or a folder of small pictures as a stack.
+
+    Only the geometry of a header is kept.
+    """
     path = Path(path).expanduser()
     with _naming(path), np.errstate(all="ignore"):  # unused header fields can hold anything
         if not path.is_dir() and not path.stat().st_size:
@@ -51,10 +57,23 @@ def read(path: str | PathLike[str]) -> Image:
         return _module(_format_of(path)).read(path)
 
 
-def write(image: Any, path: str | PathLike[str]) -> None:
-    """Write an Image or an array. The file appears only once it is whole."""
+def read_model(path: str | PathLike[str]) -> Model:
+    """Read a model's .npz file."""
     path = Path(path).expanduser()
     with _naming(path):
+        path.stat()
+        return _module("npz").read_model(path)
+
+
+def write(image: Any, path: str | PathLike[str]) -> None:
+    """Write an Image, an array or a Model. The file appears only once it is whole."""
+    path = Path(path).expanduser()
+    with _naming(path):
+        if isinstance(image, Model):
+            if _named_format(path) != "npz":
+                raise DataError("A model's name must end in .npz.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            return _module("npz").write_model(image, path)
         image = image if isinstance(image, Image) else Image(image)
         module = _module(_named_format(path))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +89,7 @@ def stem(path: Path) -> str:
 def files_of(path: Path) -> list[Path]:
     """Every file that holds part of this image. The first holds voxels."""
     if path.is_dir():
-        return list(dicom_files(path))
+        return list(dicom_files(path)) or _module("classes").files(path)
     name = _named_format(path)
     return _module(name).files(path) if name else [path]
 
@@ -89,11 +108,22 @@ def is_dicom(path: Path) -> bool:
 
 
 def is_image(path: Path) -> bool:
-    return _suffix(path) is not None or is_dicom(path)
+    return _suffix(path) in SUFFIXES or is_dicom(path)
+
+
+def is_stack(path: Path) -> bool:
+    """A file of a stack's format, or a folder with none of those that holds pictures or folders of them."""
+    if not path.is_dir():
+        return _suffix(path) in _STACK_FORMATS
+    return not any(_suffix(each) in _STACK_FORMATS for each in path.iterdir()) and any(
+        _module("classes").pictures(path, 1)
+    )
 
 
 def result_suffix(path: Path) -> str:
     """How the images computed from this file are saved."""
+    if _suffix(path) in _STACK_FORMATS:
+        return ".npz"
     return ".tif" if _named_format(path) in ("tiff", "picture") and not path.is_dir() else ".nii.gz"
 
 
@@ -107,7 +137,7 @@ def _named_format(path: Path) -> str | None:
 
 def _format_of(path: Path) -> str | None:
     if path.is_dir():
-        return "dicom"
+        return "classes" if not any(dicom_files(path)) and is_stack(path) else "dicom"
     if name := _named_format(path):
         return name
     offset, mark = _DICOM_MARK

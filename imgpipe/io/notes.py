@@ -29,7 +29,9 @@ def as_noted(image: Image, note: str | None, placed: bool, inside: int = 1) -> I
             )
             if _recalibrated(image, noted, placed):
                 noted = image
-            elif not placed and is_unplaced(noted):  # a bare array takes on the format's axes
+            elif (
+                not placed and is_unplaced(noted) and not noted.has_own_axes
+            ):  # a bare array takes on the format's axes
                 noted = replace(noted, axes=(*noted.axes[: -len(noted.shape)], *"zyx"[-len(noted.shape) :]))
             return as_noted_kind(noted, facts["kind"], list(map(str, facts["names"])), inside)
     return image

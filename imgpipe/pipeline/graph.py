@@ -10,7 +10,7 @@ from imgpipe.errors import UsageError, suggest
 from imgpipe.pipeline.tunables import Tunable
 from imgpipe.stages import Stage
 from imgpipe.stages.ports import PortKind
-from imgpipe.values import Kind
+from imgpipe.values import InputKind
 
 
 class Link(NamedTuple):
@@ -26,7 +26,7 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class Input:
-    kind: Kind
+    kind: InputKind
     default: Link | None = None  # what stands in for it when it is not given
 
 
@@ -58,7 +58,7 @@ class Plan:
     """Just the steps that the outputs need, each after those that it depends on."""
 
     name: str
-    inputs: Mapping[str, Kind]
+    inputs: Mapping[str, InputKind]
     steps: tuple[Step, ...]
     outputs: Mapping[str, Link]
 

@@ -19,7 +19,7 @@ from imgpipe.pipeline.tunables import Tunable, read_tunables
 from imgpipe.stages import Port, Stage, all_stages, stage_named
 from imgpipe.stages.ports import PortKind
 from imgpipe.stages.scale import first_percentage
-from imgpipe.values import KINDS
+from imgpipe.values import INPUT_KINDS
 
 VERSION = 1
 NAME_PATTERN = r"[^\W\d][\w-]{0,63}"  # names become file names, and a dot separates them
@@ -201,10 +201,12 @@ class _Loader:
         what = f"The input '{name}'"
         entries = node.mapping(what, ("kind", "default")) if isinstance(node.value, dict) else {}
         kind_node = node.require("kind", what, "mask") if entries else node
-        kind = next((kind for kind in KINDS if kind == kind_node.value), None)
+        kind = next((kind for kind in INPUT_KINDS if kind == kind_node.value), None)
         if kind is None:
             typed = kind_node.text(f"The kind of '{name}'")
-            kind_node.fail(f"'{typed}' is not a kind of input. {suggest(typed, KINDS)}")
+            kind_node.fail(f"'{typed}' is not a kind of input. {suggest(typed, INPUT_KINDS)}")
+        if kind == "model" and name == next(iter(self.input_nodes)):
+            kind_node.fail("The first input is the case's image, so a model must come after it.")
         default = self._link(entries["default"], Port(kind)) if "default" in entries else None
         self.inputs[name] = Input(kind, default)
         self.offered[name] = Link(name, "", kind)

@@ -4,14 +4,14 @@ from typing import Any
 
 from imgpipe.pipeline.load import VERSION, built_in_pipelines
 from imgpipe.stages import Stage, all_stages
-from imgpipe.values import KINDS
+from imgpipe.values import INPUT_KINDS
 
 _TEXT = {"type": "string"}
 _QUANTITY = {"type": ["number", "string"]}
 
 
 def pipeline_schema() -> dict[str, Any]:
-    kind = {"enum": list(KINDS)}
+    kind = {"enum": list(INPUT_KINDS)}
     bounds = {"low": _QUANTITY, "high": _QUANTITY, "log": {"type": "boolean"}}
     step = {
         "type": "object",

@@ -47,6 +47,20 @@ function picture(entry) {
   return make("img", { src: entry.picture ?? entry.link, alt, onerror: (event) => event.target.replaceWith(blank) });
 }
 
+// A cell is shaded by its share of its row: right answers in one colour, and mistakes in another.
+function matrix({ name, headings, cells }) {
+  const rows = cells.map(([label, ...counts], row) => {
+    const total = counts.reduce((sum, text) => sum + Number(text), 0);
+    const cell = (text, column) => {
+      const shade = `color-mix(in srgb, var(${row === column ? "--bar" : "--failed"}) ${15 + (60 * text) / total}%, transparent)`;
+      return Number(text) ? make("td", { style: `background: ${shade}`, title: `${label} ${headings[column + 1]}` }, text) : make("td");
+    };
+    return make("tr", {}, make("th", {}, label), counts.map(cell));
+  });
+  const top = make("tr", {}, headings.map((text) => make("th", {}, text)));
+  return rows.length > 0 && make("div", { class: "wide" }, make("table", { class: "matrix" }, make("caption", {}, name), top, rows));
+}
+
 function table({ name, headings, cells, rows }) {
   const row = (tag, texts) => make("tr", {}, texts.map((text) => make(tag, {}, text)));
   const caption = rows > cells.length ? `${name}: the first ${cells.length} of ${count(rows, "row")}` : name;
@@ -71,7 +85,7 @@ function detail(entry) {
     reasons(entry),
     make("div", { class: "detail" },
       image.tagName === "IMG" && make("figure", {}, image, make("figcaption", {}, legend)),
-      make("aside", {}, tables.map(table), make("p", { class: "muted" }, entry.ran))));
+      make("aside", {}, tables.map((each) => (each.matrix ? matrix : table)(each)), make("p", { class: "muted" }, entry.ran))));
 }
 
 function open(list, position) {

@@ -96,7 +96,13 @@ def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
 
 def _table(name: str, table: Table, rows: int) -> dict[str, Any]:
     cells = [list(map(format_cell, row)) for row in table.rows()]
-    return {"name": name, "headings": headings(table), "cells": cells, "rows": rows}
+    return {
+        "name": name,
+        "headings": headings(table),
+        "cells": cells,
+        "rows": rows,
+        "matrix": table.is_matrix,
+    }
 
 
 def embedded(jpeg: bytes, whole: bool) -> str:

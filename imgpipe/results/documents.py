@@ -36,5 +36,5 @@ def load_document(path: Path) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     """A user's stage may put NumPy scalars, or anything else, in a table."""
     if isinstance(value, Table):
-        return {"columns": dict(value.columns), "units": dict(value.units), "note": value.note}
+        return vars(value) | {"columns": dict(value.columns), "units": dict(value.units)}
     return value.item() if hasattr(value, "item") else str(value)

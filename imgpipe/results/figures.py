@@ -10,12 +10,12 @@ from imgpipe.values import Table
 
 Figures = dict[str, float]  # by title
 _MOST_NAMED_ROWS = 12
-_NOT_COMPARABLE = ("centroid_",)
+_NOT_COMPARABLE = ("centroid_", "predicted", "label", "object", "position")
 
 
 def figures_of(name: str, table: Table) -> Figures:
     """Rows with names give each cell. Numbered rows give their count and medians."""
-    if not table.columns:
+    if not table.columns or table.is_matrix:
         return {}
     (_, keys), *columns = table.columns.items()
     named = 0 < len(keys) <= _MOST_NAMED_ROWS and all(isinstance(key, str) for key in keys)
@@ -28,7 +28,7 @@ def figures_of(name: str, table: Table) -> Figures:
             figures |= {
                 f"{name}: {key}{title}": _median([cell]) for key, cell in zip(keys, cells, strict=True)
             }
-        elif not column.startswith(_NOT_COMPARABLE):
+        elif not (numbered and column.startswith(_NOT_COMPARABLE)):
             figures[f"{name}:{' median' * numbered}{title}"] = _median(cells)
     return {title: value for title, value in figures.items() if value is not None}
 

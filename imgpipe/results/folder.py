@@ -17,8 +17,8 @@ from imgpipe.values import Value
 PICTURE_FILE = "overlay.jpg"
 REPORT_FILE = "report.html"
 CASES_FILE = "cases.csv"
-LEDGER_FILE = "cohort.json"
 PREVIOUS = "previous"
+_SUFFIXES = {"table": ".csv", "stack": ".npz", "model": ".npz"}
 
 
 class OutputFolder:
@@ -48,10 +48,10 @@ class OutputFolder:
         return self.records / f"{folder_name(case)}/{file}"
 
     def file_names(self, case: Case) -> list[str]:
-        suffix, tables = io.result_suffix(case.scan), self.recipe.tables
-        return [
-            table_file(name) if name in tables else name + suffix for name in self.recipe.pipeline.outputs
-        ]
+        pipeline = self.recipe.pipeline
+        is_stack = pipeline.inputs[pipeline.first_input].kind == "stack"
+        usual = ".npz" if is_stack else io.result_suffix(case.scan)
+        return [name + _SUFFIXES.get(link.kind, usual) for name, link in pipeline.outputs.items()]
 
     def contents(self, case: Case, outputs: Mapping[str, Value]) -> Mapping[str, Value | str]:
         """What goes in each of the case's files."""
@@ -91,7 +91,7 @@ class OutputFolder:
 
 
 def table_file(output: str) -> str:
-    return f"{output}.csv"
+    return output + _SUFFIXES["table"]
 
 
 def is_same_part(record: Record, case: Case) -> bool:

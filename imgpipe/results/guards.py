@@ -6,7 +6,8 @@ from pathlib import Path
 from imgpipe import io
 from imgpipe.dataset.case import Case, folder_name
 from imgpipe.errors import UsageError
-from imgpipe.results.folder import LEDGER_FILE, PICTURE_FILE, PREVIOUS, OutputFolder, is_same_part
+from imgpipe.files import LEDGER_FILE
+from imgpipe.results.folder import PICTURE_FILE, PREVIOUS, OutputFolder, is_same_part
 from imgpipe.results.record import RECORD_FILE, Record
 from imgpipe.results.stamps import same, stamp_image
 
@@ -41,11 +42,11 @@ def check_inputs_are_safe(cases: Sequence[Case], at_risk: Iterable[Path]) -> Non
     present = {identity: path for path in at_risk if (identity := _identity(path))}
     if not present:
         return
-    sources = {path for case in cases for path in (*case.inputs.values(), case.origin) if path}
-    for source in map(Path, sources):
+    inputs = {Path(path) for case in cases for path in case.inputs.values()}
+    for source in inputs | {Path(case.origin) for case in cases if case.origin}:
         for file in (source, *(io.files_of(source) if source.is_file() else ())):
             target = present.get(_identity(file) or (0, 0))
-            if target and (target.is_file() or io.files_of(target)):
+            if target and (target.is_file() or source in inputs):
                 raise UsageError(f"The input {target} would be overwritten. Choose another output folder.")
 
 

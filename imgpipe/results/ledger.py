@@ -11,9 +11,9 @@ from filelock import FileLock, Timeout
 from imgpipe import __version__
 from imgpipe.dataset import Case
 from imgpipe.errors import UsageError, notice
-from imgpipe.files import remove_partial_files
+from imgpipe.files import LEDGER_FILE, remove_partial_files
 from imgpipe.results.documents import load_document, save_document
-from imgpipe.results.folder import LEDGER_FILE, OutputFolder
+from imgpipe.results.folder import OutputFolder
 from imgpipe.results.setting_aside import clear_way
 from imgpipe.results.stamps import Stamps, same, stamp_file, stamps_from
 

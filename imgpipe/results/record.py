@@ -11,7 +11,7 @@ from imgpipe.values import Table
 
 RECORD_FILE = "run.json"
 WORKER_DIED = "Its worker died, also when it ran alone. It may need more memory, or crash a library."
-_ROWS_KEPT = 20
+_ROWS_KEPT, _MATRIX_ROWS_KEPT = 20, 200
 
 
 @dataclass
@@ -42,7 +42,10 @@ class Record:
         return self.status in ("ok", "warning")
 
     def note_table(self, name: str, table: Table) -> None:
-        self.tables[name], self.rows[name] = table.head(_ROWS_KEPT), len(table)
+        self.tables[name], self.rows[name] = (
+            table.head(_MATRIX_ROWS_KEPT if table.is_matrix else _ROWS_KEPT),
+            len(table),
+        )
         self.figures |= figures_of(name, table)
 
     def fail(self, message: str) -> None:

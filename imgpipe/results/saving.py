@@ -19,7 +19,7 @@ from imgpipe.results.record import RECORD_FILE, Record
 from imgpipe.results.setting_aside import clear_way, set_aside
 from imgpipe.results.stamps import stamp_file
 from imgpipe.results.tables import write_table
-from imgpipe.values import Image, Table, Value
+from imgpipe.values import Image, Model, Table, Value
 
 Content = Value | str | bytes
 
@@ -79,7 +79,7 @@ def _remove_partial_files(place: Callable[[str], Path], record: Record | None) -
 
 
 def _write(path: Path, content: Content, case: str) -> None:
-    if isinstance(content, Image):
+    if isinstance(content, Image | Model):
         io.write(content, path)
     elif isinstance(content, Table):
         write_table(path, content, case)

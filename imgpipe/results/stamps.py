@@ -11,6 +11,7 @@ from typing import NamedTuple
 from isal.isal_zlib import crc32
 
 from imgpipe import io
+from imgpipe.io.classes import SUFFIXES as PICTURES
 
 _BLOCK = 4 << 20
 
@@ -31,9 +32,12 @@ def stamp_file(path: str | Path, known: Stamp | None = None) -> Stamp | None:
 def stamp_image(path: str, known: Stamp | None = None) -> Stamp | None:
     """Of every file that holds a part of it."""
     try:
-        return _stamp(tuple(io.files_of(Path(path))), known)
+        files = tuple(io.files_of(Path(path)))
     except OSError:
         return None
+    # The folder that a glyph lies in is its label.
+    below = (os.fsencode(file)[len(os.fsencode(path)) :] for file in files if file.suffix.lower() in PICTURES)
+    return _stamp(files, known, crc32(b"\0".join(below)) if files[1:] else 0)
 
 
 def same(first: Stamp | None, second: Stamp | None) -> bool:
@@ -49,8 +53,8 @@ def stamps_from(document: Mapping[str, list[int] | None]) -> Stamps:
     }
 
 
-def _stamp(files: tuple[str | Path, ...], known: Stamp | None) -> Stamp | None:
-    size = touched = 0
+def _stamp(files: tuple[str | Path, ...], known: Stamp | None, names: int = 0) -> Stamp | None:
+    size, touched = 0, names
     try:
         for status in map(os.stat, files):
             if not stat.S_ISREG(status.st_mode):  # a pipe would never end
@@ -60,14 +64,13 @@ def _stamp(files: tuple[str | Path, ...], known: Stamp | None) -> Stamp | None:
             touched = crc32(struct.pack("<2d", status.st_mtime, status.st_ctime), touched)
         if known and (known.size, known.touched) == (size, touched):
             return known
-        return _read_stamp(files, size, touched)
+        return _read_stamp(files, size, touched, names)
     except (OSError, ValueError):
         return None
 
 
 @lru_cache(16)  # many cases can share one file
-def _read_stamp(files: tuple[str | Path, ...], size: int, touched: int) -> Stamp:
-    checksum = 0
+def _read_stamp(files: tuple[str | Path, ...], size: int, touched: int, checksum: int) -> Stamp:
     for file in files:
         with Path(file).open("rb", buffering=0) as stream:
             while block := stream.read(min(_BLOCK, size + 1)):

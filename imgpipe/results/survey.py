@@ -11,9 +11,10 @@ from filelock import Timeout
 from imgpipe.dataset import Case
 from imgpipe.dataset.series import time_point_name, time_points_of
 from imgpipe.errors import UsageError
+from imgpipe.files import LEDGER_FILE
 from imgpipe.results import guards
 from imgpipe.results.documents import load_document
-from imgpipe.results.folder import LEDGER_FILE, OutputFolder, known_stamp
+from imgpipe.results.folder import OutputFolder, known_stamp
 from imgpipe.results.ledger import Ledger, ledger_lock, sharing
 from imgpipe.results.record import RECORD_FILE, WORKER_DIED, Record
 from imgpipe.results.setting_aside import set_aside

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from imgpipe.compute import device_of, namespace
 from imgpipe.errors import DataError
+from imgpipe.stages.ports import PLAIN_TYPES
 from imgpipe.stages.scale import without_percentages
-from imgpipe.values import Image, Table, Value
+from imgpipe.values import Image, Value
 from imgpipe.values.conform import as_kind, on_grid_of
+from imgpipe.values.stacks import as_stack
 
 if TYPE_CHECKING:
     from imgpipe.stages.declare import Stage
+
+_WITH_AXIS = ("memberships", "stack")  # kinds that have an axis before space by nature
 
 
 def call(stage: "Stage", linked: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Value]:
@@ -30,16 +34,16 @@ def call(stage: "Stage", linked: Mapping[str, Any], parameters: Mapping[str, Any
 
 
 def _conformed(stage: "Stage", name: str, value: Value, images: list[Image]) -> Value:
-    if isinstance(value, Table):
+    if not isinstance(value, Image):
         return value
     kind, axis = stage.ports[name].kind, value.leading_axis
     try:
-        if axis and kind != "memberships" and (kind in ("mask", "labels") or not stage.takes(axis)):
+        if axis and kind not in _WITH_AXIS and (kind in ("mask", "labels") or not stage.takes(axis)):
             raise DataError(
                 f"It has {value.describe_volumes()}. Take one with the stage pick, or --volume N."
             )
-        value = value if kind in ("any", "table") else as_kind(value, kind)
-        value = value if name in stage.any_grid else on_grid_of(value, images[0])
+        value = _as_kind(value, kind)
+        value = value if name in stage.any_grid or kind == "stack" else on_grid_of(value, images[0])
     except DataError as error:
         raise DataError(f"'{name}' cannot be used. {error}") from None
     return value if stage.gpu else value.on("cpu")
@@ -50,7 +54,7 @@ def _on_each_volume(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Valu
         name: value
         for name, value in arguments.items()
         if isinstance(value, Image) and value.leading_axis
-        if name not in stage.any_grid and stage.ports[name].kind != "memberships"
+        if name not in stage.any_grid and stage.ports[name].kind not in _WITH_AXIS
     }
     if not stacks:
         return _once(stage, arguments)
@@ -64,7 +68,9 @@ def _on_each_volume(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Valu
     ]
     data = namespace(volumes[0].data).stack([volume.data for volume in volumes])
     axes = first.axes[0], *volumes[0].spatial_axes
-    return {name: replace(volumes[0], data=data, axes=axes, kind=first.kind, names=first.names)}
+    return {
+        name: replace(volumes[0], data=data, axes=axes, kind=first.kind, names=first.names, items=first.items)
+    }
 
 
 def _once(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Value]:
@@ -72,11 +78,12 @@ def _once(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Value]:
     results: dict[str, Value] = {}
     for name, port in stage.results.items():
         value = getattr(returned, name, None) if name else returned
-        if port.kind == "table" and isinstance(value, Table):
-            results[name] = value
-        elif port.kind != "table" and isinstance(value, Image):
-            results[name] = value if port.kind == "any" else as_kind(value, port.kind)
-        else:
-            wanted = "a Table" if port.kind == "table" else "an Image, as from image.with_data(array)"
+        if not isinstance(value, plain := PLAIN_TYPES.get(port.kind, Image)):
+            wanted = "an Image, as from image.with_data(array)" if plain is Image else f"a {plain.__name__}"
             raise DataError(f"{stage.name} returned {type(value).__name__}, but must return {wanted}.")
+        results[name] = _as_kind(value, port.kind) if isinstance(value, Image) else cast(Value, value)
     return results
+
+
+def _as_kind(image: Image, kind: Any) -> Image:
+    return as_stack(image) if kind == "stack" else image if kind == "any" else as_kind(image, kind)

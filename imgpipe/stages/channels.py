@@ -59,7 +59,7 @@ def project(
     """
     if axis == "slices" and len(image.shape) < 3:
         return image
-    name = ("z" if "z" in image.axes else image.axes[-1]) if axis == "slices" else axis
+    name = image.slice_axis if axis == "slices" else axis
     if name not in image.axes or image.spatial_axes == (name,):
         raise DataError(f"The image has the axes {', '.join(image.axes)}, so '{name}' cannot be projected.")
     data = _reduced(image.data, image.axes.index(name), method)

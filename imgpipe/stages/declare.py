@@ -39,7 +39,7 @@ class Stage:
         self.ports = {name: port for name in self.arguments if (port := Port.of(self._hints[name]))}
         if not self.ports or not self.results:
             raise UsageError(
-                f"The stage {self.name} must take an Image or Table, and return one or a NamedTuple of them."
+                f"The stage {self.name} must take and return an Image, Table or Model, or several."
             )
         prose, _, arguments = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
         self.description = "\n\n".join(" ".join(paragraph.split()) for paragraph in prose.split("\n\n"))
@@ -51,6 +51,10 @@ class Stage:
     @property
     def summary(self) -> str:
         return self.description.partition("\n")[0]
+
+    @property
+    def file(self) -> str:
+        return inspect.unwrap(self.function).__code__.co_filename
 
     @property
     def built_in(self) -> bool:
@@ -156,7 +160,7 @@ def stage(
     old = declared.get(new.name, new)
     # A notebook's cell may run twice.
     if old.function.__module__ != function.__module__:
-        owners = ("imgpipe" if each.built_in else each.function.__code__.co_filename for each in (old, new))
+        owners = ("imgpipe" if each.built_in else each.file for each in (old, new))
         raise UsageError(f"Both {' and '.join(owners)} have a stage called '{new.name}'. Rename one.")
     declared[new.name] = new
     return new

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from imgpipe.errors import warn
-from imgpipe.ops import scores
+from imgpipe.ops import projections, scores
 from imgpipe.ops.labels import label_counts
 from imgpipe.ops.objects import UNIT_BALL, Objects, principal_variances
 from imgpipe.stages.declare import stage
@@ -63,6 +63,34 @@ def measure(labels: Labels, image: Image | None = None) -> Table:
     columns = {"label": objects.labels.tolist(), "voxels": objects.voxels.tolist(), "size": _rounded(size)}
     columns["unit"] = [labels.unit or "px"] * len(size)
     return Table(columns | {name: _rounded(values) for name, values in figures.items()})
+
+
+@stage
+def profiles(image: Image, labels: Labels | None = None) -> Table:
+    """Projection profiles along each axis, and in 2D along the diagonals, with their derivatives.
+
+    A row holds the sum of the voxels at one position: an index along the axis, or for the diagonals
+    column − row and for the antidiagonals column + row. NaN voxels count as 0.
+
+    Args:
+        image: What to sum. A mask gives counts.
+        labels: Objects, to give each its own profiles.
+    """
+    normals = dict(zip(image.axes, np.eye(len(image.shape), dtype=int).tolist(), strict=True))
+    normals |= {"diagonals": [-1, 1], "antidiagonals": [1, 1]} if len(image.shape) == 2 else {}
+    voxels = labels and projections.Voxels(objects_of(labels), image.data)
+    parts = [
+        voxels.profiles(n) if voxels else projections.image_profile(image.data, n) for n in normals.values()
+    ]
+    owners, positions, sums = map(np.concatenate, zip(*parts, strict=True))
+    axes = np.repeat(list(normals), [len(part.sums) for part in parts])
+    is_first = np.concatenate([np.diff(part.labels, prepend=np.nan) != 0 for part in parts])
+    with np.errstate(invalid="ignore"):
+        derivatives = np.where(is_first, sums, np.diff(sums, prepend=0))
+    order = np.argsort(owners, kind="stable")
+    columns = {"label": owners} if labels else {}
+    columns |= {"position": positions, "axis": axes, "sum": sums, "derivative": derivatives}
+    return Table({name: cells[order].tolist() for name, cells in columns.items()})
 
 
 @stage

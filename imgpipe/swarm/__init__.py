@@ -1,7 +1,6 @@
 """Particle swarms: PSO, APSO and ALC-PSO."""
 
-from imgpipe.swarm.objective import kernel
 from imgpipe.swarm.search import Minimum, minimize
 from imgpipe.swarm.state import METHODS, Swarms
 
-__all__ = ["METHODS", "Minimum", "Swarms", "kernel", "minimize"]
+__all__ = ["METHODS", "Minimum", "Swarms", "minimize"]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.compute import Device, device_of, to_device, to_host
-from imgpipe.compute.devices import choose_device, wait_for
-from imgpipe.compute.gpus import gpu_fault
-from imgpipe.errors import DataError, ImgpipeError, UsageError
-from imgpipe.swarm.objective import KernelObjective
+from imgpipe.compute import Device, device_of, to_device
+from imgpipe.compute.devices import choose_device
+from imgpipe.dialect import VoxelKernel
+from imgpipe.errors import DataError
+from imgpipe.swarm.objective import compiled
 from imgpipe.swarm.state import Swarms, checked_bounds, whole
 
 _LAUNCH_SECONDS = 0.1  # Ctrl-C is heard between launches
@@ -58,7 +58,7 @@ def minimize(
 
     Args:
         f: Takes an array of shape (particles, dimensions), and gives a value for each row. Or a function
-            of one point under `@imgpipe.swarm.kernel`, with which the whole run is compiled.
+            of one point under `@imgpipe.kernel`, with which the whole run is compiled.
         bounds: A (low, high) pair for each dimension.
         method: "pso", "apso" or "alc".
         particles: In each swarm.
@@ -66,18 +66,18 @@ def minimize(
         seed: The same one gives the same answer.
         start: A point, or several, for the first particles to start on.
         swarms: How many independent swarms to run. An array function gets all their rows at once.
-        data: An array that `f` gets as its second argument. A kernel gets it flat, in float64.
+        data: An array that `f` gets as its second argument. A kernel gets it in float64.
         device: "auto", "cpu" or "cuda". Under "auto", an array function gets CuPy arrays if `bounds` is one.
     """
     particles, swarms = whole("particles", particles, 2), whole("swarms", swarms, 1)
     count = whole("evaluations", evaluations, particles) // particles
     if device == "auto" and device_of(bounds) == "cuda":
         device = "cuda"
-    suits_a_gpu = isinstance(f, KernelObjective) and swarms * particles >= _PARTICLES_FOR_A_GPU
+    suits_a_gpu = isinstance(f, VoxelKernel) and swarms * particles >= _PARTICLES_FOR_A_GPU
     work = swarms * particles * count * len(checked_bounds(bounds)) // _COORDINATES_A_VOXEL
     chosen = choose_device(device, work * suits_a_gpu)
     state = Swarms(bounds, method, particles, count, seed, start, swarms, chosen)
-    if isinstance(f, KernelObjective):
+    if isinstance(f, VoxelKernel):
         _run_compiled(state, f, data, count, chosen)
     else:
         extra = () if data is None else (to_device(data, chosen),)
@@ -89,22 +89,15 @@ def minimize(
     return Minimum(xs[funs.argmin()], float(funs.min()), count * particles, chosen, xs, funs)
 
 
-def _run_compiled(state: Swarms, f: KernelObjective, data: Any, count: int, device: Device) -> None:
-    name = f.function.__name__
-    if f.takes_data != (data is not None):
-        raise UsageError(f"The kernel {name} {'needs' if f.takes_data else 'takes no'} data.")
-    flat = to_device(np.array(to_host([0] if data is None else data), np.float64).ravel(), device)
-    objective = f.compiled()
-    try:
-        state.run(objective, flat, 0)
-    except Exception as error:  # each compiler has its own kinds
-        if isinstance(error, ImgpipeError) or gpu_fault(error):
-            raise
-        raise UsageError(f"The kernel {name} does not compile for {device}. {error}") from None
+def _run_compiled(state: Swarms, f: VoxelKernel, data: Any, count: int, device: Device) -> None:
+    objective, values = compiled(f, state.shape[1], data)
+    flat = to_device(values, device)
+    state.run(objective.kernel, flat, 0)  # so that compiling is not timed
     stint = 1
     while count:
         began = time.perf_counter()
-        state.run(objective, flat, now := min(stint, count))
-        wait_for(device)
+        state.run(objective.kernel, flat, now := min(stint, count))
+        if fault := int(flat[0]):  # which also waits for a GPU
+            raise DataError(objective.faults[fault - 1])
         count -= now
         stint = max(1, min(16 * now, int(now * _LAUNCH_SECONDS / (time.perf_counter() - began))))

@@ -1,23 +1,30 @@
 """What flows between stages."""
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias, get_args
 
-from imgpipe.values.image import KINDS, AnyImage, Frame, Image, Kind, Labels, Mask, Memberships
+from imgpipe.values.image import KINDS, AnyImage, Frame, Image, Kind, Labels, Mask, Memberships, Stack
 from imgpipe.values.length import Length
+from imgpipe.values.model import Model
 from imgpipe.values.table import Table
 
-Value: TypeAlias = Image | Table
+Value: TypeAlias = Image | Table | Model
+InputKind: TypeAlias = Literal[Kind, "stack", "model"]
+INPUT_KINDS: tuple[InputKind, ...] = get_args(InputKind)
 
 __all__ = [
+    "INPUT_KINDS",
     "KINDS",
     "AnyImage",
     "Frame",
     "Image",
+    "InputKind",
     "Kind",
     "Labels",
     "Length",
     "Mask",
     "Memberships",
+    "Model",
+    "Stack",
     "Table",
     "Value",
 ]

@@ -65,7 +65,7 @@ def is_unplaced(image: Image) -> bool:
 
 def _placed(image: Image, data: np.ndarray, reference: Image) -> Image:
     axes = (*image.axes[: data.ndim - len(reference.shape)], *reference.spatial_axes)
-    return replace(reference, data=data, kind=image.kind, names=image.names, axes=axes)
+    return replace(reference, data=data, kind=image.kind, names=image.names, axes=axes, items=image.items)
 
 
 def _describe(image: Image) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from imgpipe.compute import Array, Device, namespace, to_device
 from imgpipe.errors import DataError, UsageError, suggest
+from imgpipe.values.table import Table
 
 Kind: TypeAlias = Literal["intensity", "mask", "labels", "memberships"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -35,6 +36,7 @@ class Image:
         axes: A name for each axis. A "channel", "class", "item" or "time" axis can only come first.
         names: The names of labels 1, 2, ..., or of the channels or classes.
         frames: The source file's transforms, written back while one of them is still `affine`.
+        items: For a stack, a row for each item, with such columns as its "label" and its "file".
     """
 
     data: Array
@@ -44,6 +46,7 @@ class Image:
     axes: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     frames: tuple[Frame, ...] = ()
+    items: Table | None = None
 
     def __post_init__(self) -> None:
         data = namespace(self.data).asarray(self.data)
@@ -62,6 +65,10 @@ class Image:
                 f"An image of shape {data.shape} cannot have the axes {axes}. It needs one to three "
                 f"spatial axes, none empty, and may have one of {LEADING_AXES} before them."
             )
+        if self.leading_axis != "item":
+            object.__setattr__(self, "items", None)
+        elif self.items and self.items.columns and len(self.items) != len(data):
+            raise DataError(f"The stack has {len(data):,} items, but {len(self.items):,} labels.")
         if self.affine.shape != (4, 4) or not np.isfinite(self.affine).all() or not self.voxel_size > 0:
             raise DataError("The affine must be a finite 4 × 4 matrix that gives voxels a size.")
 
@@ -85,6 +92,11 @@ class Image:
     def shape(self) -> tuple[int, ...]:
         """The lengths of the spatial axes."""
         return self.data.shape[self.leading_axis is not None :]
+
+    @property
+    def slice_axis(self) -> str:
+        """z in a TIFF, and k in a scan."""
+        return "z" if "z" in self.axes else self.axes[-1]
 
     @property
     def spacing(self) -> tuple[float, ...]:
@@ -163,7 +175,7 @@ class Image:
 
     def describe_volumes(self) -> str:
         names = [f"{n}: {name}" for n, name in enumerate(self.names[:12])] + ["..."] * (len(self.names) > 12)
-        noun = "channels" if self.leading_axis == "channel" else "volumes"
+        noun = {"channel": "channels", "item": "items"}.get(self.leading_axis or "", "volumes")
         return f"{len(self.data)} {noun}" + (f" ({', '.join(names)})" if names else "")
 
 
@@ -171,4 +183,5 @@ class Image:
 Mask: TypeAlias = Annotated[Image, "mask"]
 Labels: TypeAlias = Annotated[Image, "labels"]
 Memberships: TypeAlias = Annotated[Image, "memberships"]
+Stack: TypeAlias = Annotated[Image, "stack"]
 AnyImage: TypeAlias = Annotated[Image, "any"]

@@ -14,10 +14,15 @@ class Table:
     columns: Mapping[str, Sequence[Any]]  # None marks a missing value
     units: Mapping[str, str] = field(default_factory=dict)
     note: str = ""  # what a reader must know, shown beside the table
+    is_matrix: bool = False  # counts under a column of names, which the report shows whole and shaded
 
     def __post_init__(self) -> None:
         plain = {
-            name: cells.tolist() if hasattr(cells, "tolist") else cells
+            name: cells.tolist()
+            if hasattr(cells, "tolist")
+            else list(cells)
+            if isinstance(cells, range)
+            else cells
             for name, cells in self.columns.items()
         }
         object.__setattr__(self, "columns", plain)

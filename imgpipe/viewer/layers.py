@@ -100,7 +100,7 @@ def shown_at_first(kinds: Mapping[str, str]) -> list[str]:
     for wanted in "labels", "mask":
         if titles := [title for title, kind in kinds.items() if kind == wanted]:
             return titles
-    return [title for title, kind in kinds.items() if kind != "table"][:1]
+    return [title for title, kind in kinds.items() if kind not in ("table", "model")][:1]
 
 
 def _geometry(placed: Placed, leading: tuple[str, ...]) -> dict[str, Any]:

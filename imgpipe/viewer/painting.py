@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels, Layer
 
-from imgpipe.values import Kind
 from imgpipe.viewer.layer_inputs import is_paintable, spatial_rank, voxels_of
 from imgpipe.viewer.layers import paintable
 
@@ -24,7 +23,7 @@ def canvas_from(viewer: Any, start: Layer | None, scan: Layer, name: str) -> Lab
     return viewer.add_labels(data, name=name, opacity=0.5, **geometry)
 
 
-def take_up_brush(viewer: Any, layer: Labels, kind: Kind) -> None:
+def take_up_brush(viewer: Any, layer: Labels, kind: str) -> None:
     """A stroke adds to a mask, or starts a new label."""
     layer.visible = True
     viewer.layers.selection.active = layer

@@ -1,6 +1,7 @@
 """Results on disk, as the viewer reads them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,15 +10,17 @@ from imgpipe.bids.derivatives import RECORDS_FOLDER, derivative_path
 from imgpipe.dataset.case import folder_name
 from imgpipe.dataset.series import read_time_point
 from imgpipe.errors import DataError, ImgpipeError, UsageError, collect_warnings, explain
+from imgpipe.files import LEDGER_FILE
 from imgpipe.report.review import OUTLYING, Review
 from imgpipe.results.documents import load_document
-from imgpipe.results.folder import LEDGER_FILE, PICTURE_FILE
+from imgpipe.results.folder import PICTURE_FILE
 from imgpipe.results.record import RECORD_FILE, Record
 from imgpipe.results.stamps import same, stamp_image
 from imgpipe.results.summary import Row
 from imgpipe.results.tables import read_table
 from imgpipe.values import Table
 from imgpipe.values.conform import as_kind
+from imgpipe.values.stacks import as_stack
 from imgpipe.viewer.layers import LayerData, layers_of, shown_at_first
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
@@ -79,16 +82,21 @@ class SavedResults:
         paths = [path for path in paths if io.stem(path) not in echoed]
         entities = record.case.removesuffix("T1w") if record.case.endswith("_T1w") else ""  # of BIDS names
         with ThreadPoolExecutor() as pool:
-            inputs = {key: pool.submit(_read_input, record, key, case.problems) for key in record.inputs}
+            inputs = {
+                key: pool.submit(_read_input, record, key, case.problems)
+                for key in record.inputs
+                if record.pipeline["inputs"][key] != "model"
+            }
             images = {
                 io.stem(path).removeprefix(entities): pool.submit(_read_result, path)
                 for path in paths
-                if io.is_image(path)
+                if io.is_image(path) or path.suffix == ".npz"
             }
         for layers, reads in (case.inputs, inputs), (case.results, images):
             for title, read in reads.items():
                 try:
-                    source = read.result()
+                    if not (source := read.result()):
+                        continue
                     case.space = case.space or Space(source.image)
                     layers[title] = layers_of(source, case.space, title)
                 except ImgpipeError as error:
@@ -116,9 +124,19 @@ def _place(home: Path, case: str, file: str) -> Path:
     return (derivative_path(home.parent.parent, case, file) if in_bids else None) or home / file
 
 
-def _read_result(path: Path) -> Source:
+def _read_result(path: Path) -> Source | None:
+    """None for a model, and for features."""
+    if path.suffix == ".npz":
+        with suppress(DataError):
+            io.read_model(path)
+            return None
     with collect_warnings():
-        return Source.of(io.stem(path), io.read(path), path)
+        image = io.read(path)
+    return (
+        None
+        if image.data.ndim == 2 and image.leading_axis == "item"
+        else Source.of(io.stem(path), image, path)
+    )
 
 
 def _read_input(record: Record, name: str, problems: list[str]) -> Source:
@@ -134,7 +152,8 @@ def _read_input(record: Record, name: str, problems: list[str]) -> Source:
             source = Source.of(io.stem(path), io.read(path), path)
     source = source.volume(record.volume) if is_first and record.volume is not None else source
     try:
-        image = as_kind(source.image, record.pipeline["inputs"][name])
+        kind = record.pipeline["inputs"][name]
+        image = as_stack(source.image) if kind == "stack" else as_kind(source.image, kind)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     return Source.of(source.name, image, path, source.options)

@@ -32,9 +32,7 @@ def save_inputs(draft: Draft, sources: Mapping[str, Source], path: Path) -> str:
     """Inputs that no file holds go into new files beside the pipeline. Returns the command that runs it."""
     pipeline = draft.pipeline
     plugins = dict.fromkeys(
-        step.stage.function.__code__.co_filename
-        for step in pipeline.steps
-        if step.stage.function.__module__.startswith(MODULE_PREFIX)
+        step.stage.file for step in pipeline.steps if step.stage.function.__module__.startswith(MODULE_PREFIX)
     )
     words = ["SCANS"]
     if all(name in sources for name in pipeline.required) and pipeline.first_input in sources:

@@ -1,0 +1,58 @@
+"""Reading handwriting: accuracy on Hoda and AHCD, and the speed of the features."""
+
+import argparse
+from functools import partial
+
+import numpy as np
+
+import imgpipe
+from benchmarks import glyph_peer
+from benchmarks.data import ahcd, hoda
+from benchmarks.timing import median_seconds, timed
+from imgpipe import Image
+from imgpipe.compute import Device, namespace
+from imgpipe.compute.devices import wait_for
+from imgpipe.compute.threads import thread_count
+from imgpipe.stages import find_stage
+
+
+def accuracy(name: str, train: Image, test: Image, device: Device) -> None:
+    for method in "kernel_ridge", "hamming":
+        fit = partial(imgpipe.run, "glyphs-train", glyphs=train, device=device, params={"fit.method": method})
+        fit()
+        fitting, trained = timed(fit)
+        read = partial(imgpipe.run, "glyphs", glyphs=test, model=trained["model"], device=device)
+        (share, errors, count), reading = read()["accuracy"].rows()[0], median_seconds(read, 3)
+        print(
+            f"{name}, {method}: {share:.2f}% ({errors} of {count:,} wrong), "
+            f"fit {fitting:.2f} s, read {reading:.3f} s"
+        )
+
+
+def feature_speed(glyphs: np.ndarray, device: Device) -> None:
+    loop = median_seconds(lambda: glyph_peer.features(glyphs[:1000]), 3) / 1000
+    print(f"A loop of SciPy and NumPy: {1 / loop:,.0f} glyphs a second")
+    for place in dict.fromkeys(("cpu", device)):
+        stack = imgpipe.stack_of(glyphs).on(place)
+        stack = imgpipe.stack_of(namespace(stack.data).tile(stack.data, (75 if place == "cuda" else 5, 1, 1)))
+        upright = find_stage("normalise_glyphs")(stack)
+        for title, work in {
+            "normalised and directional": lambda s, _: find_stage("directional_features")(
+                find_stage("normalise_glyphs")(s)
+            ),
+            "directional alone": lambda _, u: find_stage("directional_features")(u),
+            "four plain profiles and their derivatives": lambda s, _: find_stage("profile_features")(s),
+        }.items():
+            each = median_seconds(lambda: (work(stack, upright), wait_for(place)), 5) / len(stack.data)  # noqa: B023
+            where = "GPU" if place == "cuda" else f"{thread_count()} threads"
+            ratio = f", {loop / each:,.0f}× the loop" * title.startswith("normalised")
+            print(f"{where}, {len(stack.data):,} glyphs, {title}: {1 / each:,.0f} a second{ratio}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    chosen, letters = parser.parse_args().device, ahcd()
+    feature_speed(letters[0].data[letters[0].data.any(axis=(1, 2))], chosen)
+    accuracy("Hoda", *hoda(), chosen)
+    accuracy("AHCD", *letters, chosen)

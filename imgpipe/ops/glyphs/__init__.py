@@ -1,0 +1,1 @@
+"""Stacks of small images: normalising them, their projection profiles, and classifying those."""

@@ -1,0 +1,102 @@
+"""Classifiers as matrix products: BLAS and LAPACK on the CPU, cuBLAS and cuSOLVER on a GPU.
+
+Fitting gives named arrays. Predicting takes those, and gives the number of each row's class.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from imgpipe.compute import Array, batch_size, namespace, to_host
+from imgpipe.compute.interrupts import stop_if_interrupted
+
+Arrays = Mapping[str, np.ndarray]
+_CELLS = 1 << 26  # of one block of similarities, which bounds the memory
+_JITTER = 1e-6  # of the ridge, so that repeated glyphs leave the system solvable
+# The shape of each array. A letter stands for one length throughout.
+SHAPES = {
+    "hamming": {"thresholds": "f", "patterns": "nb", "answers": "n"},
+    "kernel_ridge": {"mean": "f", "projection": "fc", "centres": "nc", "weights": "nk"},
+}
+
+
+def _blocks(rows: Array, against: int) -> Iterator[slice]:
+    step = max(1, _CELLS // against // (1 if batch_size(rows) == 1 else 8))
+    for start in range(0, len(rows), step):
+        stop_if_interrupted()
+        yield slice(start, start + step)
+
+
+def fit_hamming(features: Array, answers: np.ndarray) -> dict[str, np.ndarray]:
+    """Stores each row as bits: whether each feature is above its median."""
+    thresholds = namespace(features).median(features, axis=0)
+    patterns = np.packbits(to_host(features > thresholds), axis=1)
+    return {"thresholds": to_host(thresholds), "patterns": patterns, "answers": answers.astype(np.int32)}
+
+
+def predict_hamming(features: Array, model: Arrays) -> np.ndarray:
+    """The class of the nearest stored pattern, and of the first among equals."""
+    xp = namespace(features)
+    bits = np.unpackbits(model["patterns"], axis=1, count=features.shape[1])
+    signs, thresholds = xp.asarray(bits).astype(np.float32) - np.float32(0.5), xp.asarray(model["thresholds"])
+    nearest = [
+        (((features[block] > thresholds) - np.float32(0.5)) @ signs.T).argmax(axis=1)
+        for block in _blocks(features, len(signs))
+    ]
+    return model["answers"][to_host(xp.concatenate(nearest))]
+
+
+def fit_kernel_ridge(
+    features: Array, answers: np.ndarray, components: int, centres: int, gamma: float, ridge: float
+) -> dict[str, np.ndarray]:
+    """Least squares with a Gaussian kernel on principal components, around some of the rows (Nyström).
+
+    It takes time in proportion to the rows. Sums are in float64, since they square the condition number.
+    """
+    xp, classes = namespace(features), int(answers.max()) + 1
+    mean = features.mean(axis=0, dtype=np.float64)
+    centred = (features[block] - mean for block in _blocks(features, features.shape[1]))
+    variances, axes = xp.linalg.eigh(sum(part.T @ part for part in centred) / len(features))
+    spread = float(variances[-components:].sum())
+    model = {"mean": mean, "projection": axes[:, ::-1][:, :components] * (gamma / (spread or 1)) ** 0.5}
+    model = {name: array.astype(np.float32) for name, array in model.items()}
+    points = (features - model["mean"]) @ model["projection"]
+    model["centres"] = points[xp.asarray(_spread_over_classes(answers, centres))]
+    chosen, targets = model["centres"].astype(np.float64), xp.asarray(answers)
+
+    system = _similarities(chosen, chosen)
+    system.reshape(-1)[:: len(system) + 1] += _JITTER
+    system *= ridge
+    wanted = xp.zeros((len(chosen), classes))
+    for block in _blocks(points, len(chosen) // 4 + 1):
+        near = _similarities(points[block].astype(np.float64), chosen)
+        system += near.T @ near
+        wanted += near.T @ (targets[block, None] == xp.arange(classes)).astype(np.float64)
+    model["weights"] = xp.linalg.solve(system, wanted).astype(np.float32)
+    return {name: to_host(array) for name, array in model.items()}
+
+
+def predict_kernel_ridge(features: Array, model: Arrays) -> np.ndarray:
+    xp = namespace(features)
+    mean, projection, centres, weights = (xp.asarray(model[name]) for name in SHAPES["kernel_ridge"])
+    best = [
+        (_similarities((features[block] - mean) @ projection, centres) @ weights).argmax(axis=1)
+        for block in _blocks(features, max(weights.shape))
+    ]
+    return to_host(xp.concatenate(best))
+
+
+def _similarities(points: Array, centres: Array) -> Array:
+    """exp(−|p − c|²), with the squares folded into the one product."""
+    xp = namespace(points)
+    p, c = (-(each * each).sum(axis=1, keepdims=True) for each in (points, centres))
+    exponents = xp.hstack([2 * points, p, xp.ones_like(p)]) @ xp.hstack([centres, xp.ones_like(c), c]).T
+    return xp.exp(exponents, out=exponents)
+
+
+def _spread_over_classes(answers: np.ndarray, count: int) -> np.ndarray:
+    """Rows at random, taking each class in turn so that a rare one is not left out."""
+    shuffled = np.random.default_rng(0).permutation(len(answers))
+    by_class = shuffled[np.argsort(answers[shuffled], kind="stable")]
+    turn = np.arange(len(answers)) - np.searchsorted(answers[by_class], answers[by_class])
+    return np.sort(by_class[np.argsort(turn, kind="stable")[:count]])
