@@ -16,7 +16,7 @@ from examples import bitonic_sort, floyd_warshall, montgomery, three_ways
 from imgpipe.compute import Device, namespace, to_device, to_host
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.threads import thread_count, using_threads
-from imgpipe.dialect import batches
+from imgpipe.dialect import staging
 
 
 def milliseconds(work: Callable[..., Any], arrays: list[Any], device: Device, repeats: int = 9) -> float:
@@ -51,7 +51,7 @@ def bulk_functions(device: Device) -> None:
     ):
         with using_threads(1):
             core = milliseconds(function, arrays, "cpu", 3)
-            with mock.patch.object(batches, "_CPU_LANE_BYTES", -1):
+            with mock.patch.object(staging, "CPU_LANE_BYTES", -1):
                 one_by_one = milliseconds(imgpipe.bulk(function.function), arrays, "cpu", 3)
         print(f"{title}: one core {core:.1f} ms, or {one_by_one:.1f} ms without vector lanes")
         print(f"  {thread_count()} threads: {milliseconds(function, arrays, 'cpu'):.2f} ms")

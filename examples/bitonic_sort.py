@@ -9,17 +9,13 @@ from imgpipe import Floats
 @imgpipe.bulk
 def bitonic_sort(a: Floats) -> None:
     """The length must be a power of two."""
-    size = 2
-    while size <= len(a):
-        gap = size // 2
-        while gap > 0:
+    for level in range(1, len(a).bit_length()):
+        for step in reversed(range(level)):
             for pair in range(len(a) // 2):
-                i = 2 * pair - (pair & (gap - 1))
-                low, high = (i, i + gap) if i & size == 0 else (i + gap, i)
-                x, y = a[low], a[high]
-                a[low], a[high] = min(x, y), max(y, x)
-            gap //= 2
-        size *= 2
+                i = (pair + (pair >> step << step)) % len(a)  # the % shows that it needs no check
+                falling = (i >> level & 1) << step
+                low, high = i ^ falling, i ^ falling ^ (1 << step)
+                a[low], a[high] = min(a[low], a[high]), max(a[high], a[low])
 
 
 def sample(count: int, length: int = 256) -> np.ndarray:

@@ -10,6 +10,7 @@ import imgpipe
 from benchmarks import kernel_functions
 from benchmarks.data import nuclei_sample
 from imgpipe.compute.language import barrier, group_barrier
+from imgpipe.dialect.transposing import transposed
 from imgpipe.ops import denoise, separable
 from imgpipe.stages import find_stage
 from imgpipe.swarm.generation import evaluation, generations
@@ -41,6 +42,7 @@ def test_every_kernel_compiles_for_cuda_without_accidental_doubles(
     for name in "bilateral", "resample", "subtract_background":
         find_stage(name)(noise, 2)
     imgpipe.run("nuclei", image=nuclei_sample()[0], device="cpu")
+    transposed(np.ones((2, 2), np.float32))
     imgpipe.swarm.minimize(lambda x: x[:, 0], [(0, 1)], evaluations=20)
     for lanes, meet in (32, group_barrier), (65_536, barrier):  # as a GPU runs them; a CPU could not
         variant = next(

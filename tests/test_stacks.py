@@ -129,18 +129,11 @@ def test_hodas_labels_match_its_headers_counts(real_data):
 
 @pytest.mark.parametrize("name", ["a.cdb", "a.npz"])
 @settings(max_examples=150)
-@given(st.integers(0, 2000), st.binary(max_size=4), st.booleans())
-def test_a_damaged_file_is_read_or_refused_by_name(name, place, junk, cut):
+@given(damage=st.dictionaries(st.integers(-300, 9), st.integers(0, 255), max_size=3))
+def test_a_damaged_file_is_read_or_refused_by_name(name, damage):
     np.savez_compressed("a.npz", images=ITEMS, labels=LABELS)
     Path("a.cdb").write_bytes(cdb(ITEMS > 99, LABELS))
-    raw = Path(name).read_bytes()
-    place = (
-        place % 12
-        if name == "a.cdb" and place % 4 == 0
-        else len(raw) - 1 - place % (len(raw) - 1024 * (name == "a.cdb"))
-    )
-    Path(name).write_bytes(raw[:place] + (b"" if cut else junk + raw[place + len(junk) :]))
-    assert is_read_or_refused_by_name(Path(name))
+    assert is_read_or_refused_by_name(Path(name), Path(name), damage)
 
 
 def test_a_folder_per_class():

@@ -59,7 +59,7 @@ def dotted_name(node: ast.AST) -> str | None:
 def _dotted_names(node: ast.AST) -> Iterator[str]:
     waiting = [node]
     while waiting:
-        if name := dotted_name(node := waiting.pop()):
+        if (name := dotted_name(node := waiting.pop())) and not name.endswith(".bit_length"):
             yield name
         else:
             waiting += ast.iter_child_nodes(node)

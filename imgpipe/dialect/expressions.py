@@ -13,7 +13,17 @@ from imgpipe.dialect.arrays import MAX_TUPLE, Items, element
 from imgpipe.dialect.definitions import Definition, Unusable, dotted_name
 from imgpipe.dialect.functions import FUNCTIONS, NUMBER_TYPES
 from imgpipe.dialect.neighbours import Neighbours
-from imgpipe.dialect.numbers import Kind, Number, RefusalError, as_number, chosen, constant, converted, either
+from imgpipe.dialect.numbers import (
+    Kind,
+    Number,
+    RefusalError,
+    as_number,
+    as_whole,
+    chosen,
+    constant,
+    converted,
+    either,
+)
 from imgpipe.dialect.program import Program, Statement
 from imgpipe.errors import UsageError
 
@@ -109,6 +119,10 @@ class Expressions:
                 return self._chain(self.number(left), list(zip(tests, operands, strict=True)))
             case ast.IfExp(test, first, second):
                 return self._choice(self.truth(test), lambda: self.value(first), lambda: self.value(second))
+            case ast.Call(ast.Attribute(owner, "bit_length"), []):
+                if not (length := as_whole(self.value(owner), "This")).is_constant:
+                    raise RefusalError("In a kernel, only a constant has a bit_length.")
+                return constant(length.value.bit_length())
             case ast.Call():
                 return self._call(node)
             case ast.Slice():

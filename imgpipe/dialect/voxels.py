@@ -22,7 +22,7 @@ from imgpipe.values import Image
 from imgpipe.values.conform import on_grid_of
 
 Reduction = Literal["sum", "min", "max"]
-_CPU_LANES = 128
+_CPU_LANES = 256
 _CPU_LANE_BYTES = 2 << 10
 # The voxels of one CPU thread's turn, of a warp's turn, and of a warp's turn in a reduction.
 _CPU_SPAN, _GPU_SPAN, _GPU_REDUCING_SPAN = 1 << 15, 256, 2048

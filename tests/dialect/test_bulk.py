@@ -10,6 +10,7 @@ import imgpipe
 from examples import bitonic_sort, floyd_warshall, montgomery
 from imgpipe import Floats, ImgpipeError
 from imgpipe.compute import device_of, to_host
+from imgpipe.dialect.transposing import transposed
 
 
 @imgpipe.bulk
@@ -131,3 +132,9 @@ def test_a_call_that_would_lose_or_garble_data_is_refused(put):
     ]:
         with pytest.raises(ImgpipeError, match=cause):
             copy(*arguments)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((1, 1), "f8"), ((70, 33), "f4"), ((32, 100), "?")], ids=str)
+def test_transposing(put, shape, dtype):
+    matrix = whole_numbers(*shape).astype(dtype)
+    np.testing.assert_array_equal(to_host(transposed(put(matrix))), matrix.T, strict=True)

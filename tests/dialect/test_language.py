@@ -101,6 +101,9 @@ def test_choices_and_truth_are_pythons(put, dtype, data):
 def test_maths_is_right_to_a_few_last_digits(put, dtype, data):
     a, b = data.draw(pairs(dtype))
     limits = np.finfo(dtype)
+    a, b = (
+        np.where(abs(each) > limits.max / 2, each / 4, each) for each in (a, b)
+    )  # a last digit may overflow
     for expression, found in results(MATHS, put, a, b):
         with np.errstate(over="ignore"):
             expected = with_numpy(expression, a.astype(float), b.astype(float)).astype(dtype)

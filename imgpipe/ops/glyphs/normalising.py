@@ -7,6 +7,7 @@ import numpy as np
 from imgpipe.compute import Array, namespace
 from imgpipe.compute.language import Floats, Numbers, Single, f32
 from imgpipe.dialect import bulk
+from imgpipe.dialect.batches import empty_batch
 from imgpipe.ops.glyphs.polarity import has_dark_ink
 
 _SPAN = 5.5  # of the frame, in standard deviations of the ink
@@ -19,7 +20,7 @@ def normalise(glyphs: Array, size: int, slant: float, dark_ink: bool | None = No
     glyphs = glyphs.view(np.uint8) if glyphs.dtype == bool else glyphs
     low, high, rim = _levels(glyphs)
     is_dark = has_dark_ink(rim) if dark_ink is None else xp.full(len(glyphs), dark_ink)
-    out = xp.empty((len(glyphs), size, size), np.float32)
+    out = empty_batch(glyphs, (size, size), np.float32)
     _draw(glyphs, xp.where(is_dark, high, low), xp.where(is_dark, low, high), f32(slant), out)
     return out
 
