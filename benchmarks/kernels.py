@@ -10,13 +10,12 @@ import numba
 import numpy as np
 from scipy.sparse import csgraph
 
-import imgpipe
 from benchmarks.timing import median_seconds, timed
 from examples import bitonic_sort, floyd_warshall, montgomery, three_ways
 from imgpipe.compute import Device, namespace, to_device, to_host
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.threads import thread_count, using_threads
-from imgpipe.dialect import staging
+from imgpipe.dialect import compiled, staging
 
 
 def milliseconds(work: Callable[..., Any], arrays: list[Any], device: Device, repeats: int = 9) -> float:
@@ -52,7 +51,9 @@ def bulk_functions(device: Device) -> None:
         with using_threads(1):
             core = milliseconds(function, arrays, "cpu", 3)
             with mock.patch.object(staging, "CPU_LANE_BYTES", -1):
-                one_by_one = milliseconds(imgpipe.bulk(function.function), arrays, "cpu", 3)
+                compiled.built.cache_clear()
+                one_by_one = milliseconds(function, arrays, "cpu", 3)
+            compiled.built.cache_clear()
         print(f"{title}: one core {core:.1f} ms, or {one_by_one:.1f} ms without vector lanes")
         print(f"  {thread_count()} threads: {milliseconds(function, arrays, 'cpu'):.2f} ms")
         if library:

@@ -10,7 +10,7 @@ from imgpipe import Image
 from imgpipe.cli import main
 from imgpipe.compute import cpu, to_device
 from imgpipe.compute.devices import WARP, cuda_problem
-from imgpipe.dialect.compiled import Compiled
+from imgpipe.dialect import compiled
 from imgpipe.stages import find_stage
 from imgpipe.stages.declare import declared
 from tests.samples import SPACING
@@ -108,15 +108,15 @@ def cpu_variants():
 @pytest.fixture(scope="session", autouse=True)
 def gpu_forms():
     """For each kernel made from a user's function, what makes the one that a GPU would run."""
-    forms, cached = {}, Compiled._cached
+    forms, built = {}, compiled.built
 
-    def noting(function, call, options):
-        built = cached(function, call, options)
-        forms[built.kernel] = lambda: cached(function, call, (WARP, *options[1:])).kernel
-        return built
+    def noting(build, call, options):
+        on_warps = WARP if isinstance(options, int) else options._replace(group=WARP)
+        forms[(found := built(build, call, options)).kernel] = lambda: built(build, call, on_warps).kernel
+        return found
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Compiled, "_cached", noting)
+        patch.setattr(compiled, "built", noting)
         yield forms
 
 

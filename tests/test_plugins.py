@@ -56,7 +56,7 @@ def test_an_entry_point_needs_no_option():
         ("import imgpipe", "import absent", 2, "mine.py, line 4: ModuleNotFoundError"),
         ("def gamma", "def gamma(", 2, "SyntaxError"),
         ("image: imgpipe.Image", "image", 2, "needs a type for 'image'"),
-        ("-> imgpipe.Image", "-> float", 2, "must take an Image or Table, and return one"),
+        ("-> imgpipe.Image", "-> float", 2, "must take and return an Image, Table or Model"),
         ("def gamma", "def gaussian", 2, "have a stage called 'gaussian'"),
         ("@imgpipe.stage(halo=0)", "", 2, "declares no stage"),
         ("image.with_data(image.data**power)", "image.data", 1, "returned ndarray, but must return an Image"),

@@ -233,6 +233,16 @@ def _from_c(wanted: language.FromC) -> Any:
     return intrinsic(lambda typing_context, value: (value(value), generate))
 
 
+@intrinsic
+def _pinned(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        frozen = ir.Instruction(builder.block, values[0].type, "freeze", values)
+        builder._insert(frozen)  # llvmlite's builder has no method for it
+        return frozen
+
+    return value(value), generate
+
+
 def _loop_hint(hints: dict[str, int]) -> Any:
     """LLVM takes hints on the branch that closes a loop, which Numba has yet to make."""
 
@@ -274,6 +284,7 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.group_barrier: _barrier,
     language.stay_rolled: _loop_hint({}),
     language.vectorise: _loop_hint({"vectorize.width": 16, "interleave.count": 1}),
+    language.pinned: _pinned,
     language.fused: _fused,
     language.quotient: _quotient,
     language.bits_of: _bitcast(types.float32, types.int32),

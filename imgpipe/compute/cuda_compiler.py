@@ -238,6 +238,7 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.group_barrier: _interface._JitRawKernel(_group_barrier, _MODE, device=True),
     language.fused: _Native("__fma_rn", np.float64),
     language.quotient: _Overloaded("(", " / "),
+    language.pinned: _Overloaded("(", ""),
     language.bits_of: _Native("__float_as_int", np.int32),
     language.float_from: _Native("__int_as_float", np.float32),
 }

@@ -70,6 +70,14 @@ def vectorise() -> None:
     raise RuntimeError(_KERNELS_ONLY)
 
 
+def pinned(value: Any) -> Any:
+    """An element as it is now, for one that is read under a condition and may then be written.
+
+    LLVM 22 otherwise merges a masked load into a later select, which moves it past a store.
+    """
+    raise RuntimeError(_KERNELS_ONLY)
+
+
 def fused(first: Any, second: Any, addend: Any) -> np.float64:
     """`first * second + addend` in float64, rounded once."""
     raise RuntimeError(_KERNELS_ONLY)

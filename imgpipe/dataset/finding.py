@@ -71,12 +71,15 @@ def _listed(
     pipeline: Pipeline, sources: Sequence[Path], skip: Callable[[Path], bool]
 ) -> Iterator[tuple[str, Mapping[str, Path | None], str]]:
     files: list[Named] = []
-    stacks = pipeline.inputs[pipeline.first_input].kind == "stack"
     for source in dict.fromkeys(sources):
         origin = str(source)
         if is_glob(source) or source.is_dir():
             found = list(
-                without_repeats((images_under if source.is_dir() else images_matching)(source, skip, stacks))
+                without_repeats(
+                    (images_under if source.is_dir() else images_matching)(
+                        source, skip, pipeline.takes_stacks
+                    )
+                )
             )
             if not found:
                 raise UsageError(

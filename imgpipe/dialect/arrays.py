@@ -74,7 +74,7 @@ class View:
 
     def load(self, program: Program) -> Number:
         program.read.add(self.name)
-        return program.copy(loaded(self._element(self.offset.code), self.dtype))
+        return program.copy(loaded(f"pinned({self._element(self.offset.code)})", self.dtype))
 
     def store(self, program: Program, value: "Number | View") -> None:
         """A number fills it."""

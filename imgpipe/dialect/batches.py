@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpipe.compute import Array, Kernel, group_size, namespace
 from imgpipe.dialect.arrays import Items, View, laid_out
-from imgpipe.dialect.compiled import Call, Compiled, Form, Names, run_checked
+from imgpipe.dialect.compiled import Call, Compiled, Form, Names, run_checked, specialised
 from imgpipe.dialect.lazy import is_lazy, over_chunks
 from imgpipe.dialect.numbers import Number
 from imgpipe.dialect.program import Program, as_kernel, renamed, work
@@ -29,7 +29,7 @@ class _Built(NamedTuple):
     interleaved: list[str]  # the arrays that the kernel takes with the batch's axis last
 
 
-class Bulk(Compiled[_Built]):
+class Bulk(Compiled):
     def __call__(self, *given: Any, **named: Any) -> Any:
         definition = self.defined()
         arguments = self._bound(definition, given, named)
@@ -48,7 +48,7 @@ class Bulk(Compiled[_Built]):
                 f"{self.__name__} was given batches of {' and '.join(str(len(b)) for b in batches.values())} "
                 "items. Name an array that serves every item in `shared=`."
             )
-        built = self._code_for(call, leaves, group)
+        built = specialised(_build, call, leaves, group)
         given = dict(zip(call.parameters, leaves, strict=True))
         changed = [name for name in batches if name in built.written]
         for name in changed:
@@ -79,33 +79,36 @@ class Bulk(Compiled[_Built]):
         if any(xp.may_share_memory(batch, each) and xp.shares_memory(batch, each) for each in others):
             raise UsageError(f"{self.__name__} changes an array that overlaps another. Give it a copy.")
 
-    def _build(self, program: Program, call: Call, *options: Any) -> _Built:
-        (group,) = options
-        items: list[View] = []
 
-        def item(_: str, name: str, form: Form) -> View | Number:
-            items.append(View(name, form.type, form.shape or ()))
-            return items[-1].at(program, [])
+def _build(call: Call, group: int) -> _Built:
+    name, items = call.definition.source.name, dict[str, View]()
 
-        returned = call.rewrite(program, item)
-        parts = returned if isinstance(returned, Items) else [] if returned is None else [returned]
-        results = []
-        for n, part in enumerate(parts):
-            if not isinstance(part, Number | View):
-                raise UsageError(f"{self.__name__} can return a number, an array, or a flat tuple of those.")
-            results.append((part.kind.dtype, ()) if isinstance(part, Number) else (part.dtype, part.shape))
-            items.append(View(f"r{n}", *results[-1]))
-            items[-1].store(program, part)
-        body = renamed(program.block, laid_out(*call.shared))
-        lanes, body, interleaved = (
-            on_warps(program, body, items, group) if group > 1 else on_threads(program, body, items)
-        )
-        parameters = "item", "faults", "count", *call.parameters, *(f"r{n}" for n in range(len(results)))
-        grain = max(1, _WORK_A_RUN // (lanes * (1 + work(program.block))))
-        kernel = as_kernel(self.__name__, parameters, body, grain=grain)
-        return _Built(
-            kernel, program.faults, lanes, results, isinstance(returned, Items), program.written, interleaved
-        )
+    def rewrite(program: Program) -> Any:
+        def item(_: str, buffer: str, form: Form) -> View | Number:
+            items[buffer] = View(buffer, form.type, form.shape or ())
+            return items[buffer].at(program, [])
+
+        return call.rewrite(program, item)
+
+    program, returned = Program.settled(rewrite)
+    results = []
+    for n, part in enumerate(
+        returned if isinstance(returned, Items) else [] if returned is None else [returned]
+    ):
+        if not isinstance(part, Number | View):
+            raise UsageError(f"{name} can return a number, an array, or a flat tuple of those.")
+        results.append((part.kind.dtype, ()) if isinstance(part, Number) else (part.dtype, part.shape))
+        items[f"r{n}"] = View(f"r{n}", *results[-1])
+        items[f"r{n}"].store(program, part)
+    parts = program, renamed(program.block, laid_out(*call.shared)), list(items.values())
+    lanes, body, interleaved = on_warps(*parts, group) if group > 1 else on_threads(*parts)
+    parameters = "item", "faults", "count", *call.parameters, *(f"r{n}" for n in range(len(results)))
+    kernel = as_kernel(
+        name, parameters, body, grain=max(1, _WORK_A_RUN // (lanes * (1 + work(program.block))))
+    )
+    return _Built(
+        kernel, program.faults, lanes, results, isinstance(returned, Items), program.written, interleaved
+    )
 
 
 def empty_batch(like: Array, shape: tuple[int, ...], dtype: Any) -> Array:

@@ -3,16 +3,16 @@
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import update_wrapper
+from functools import lru_cache, update_wrapper
 from types import FunctionType
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from imgpipe.compute import Array, Kernel, device_of, namespace, to_device
 from imgpipe.dialect.arrays import MAX_TUPLE, Items, View
 from imgpipe.dialect.control import Function
-from imgpipe.dialect.definitions import Definition, source_of
+from imgpipe.dialect.definitions import Definition
 from imgpipe.dialect.functions import NUMBER_TYPES
 from imgpipe.dialect.numbers import LEAST, MOST, Kind, Number, constant, converted
 from imgpipe.dialect.program import Program
@@ -20,7 +20,8 @@ from imgpipe.errors import DataError, UsageError, suggest
 
 Names = str | Collection[str]
 _Built = TypeVar("_Built")
-_MOST_KEPT = 256
+_Options = TypeVar("_Options", bound=Hashable)
+_MOST_KEPT = 1024
 
 
 class Form(NamedTuple):
@@ -70,7 +71,7 @@ class Call(NamedTuple):
         return Function(program, self.definition).run({name: value(name, leaf) for name, leaf in self.layout})
 
 
-class Compiled(Generic[_Built]):
+class Compiled:
     """A user's function. It travels to workers as text, since they may not have its file."""
 
     __name__: str
@@ -82,32 +83,21 @@ class Compiled(Generic[_Built]):
             )
         update_wrapper(cast(Any, self), function)
         self.function, self.definition = function, None
-        source_of(function.__code__, function.__code__.co_filename)  # before the file can change
+        Definition(function)  # which reads the text, before its file can change
         self.shared = self._named(shared)
-        self._forget()
 
-    def _named(self, given: Names) -> frozenset[str]:
-        known, names = (
-            inspect.signature(self.function).parameters,
-            [given] if isinstance(given, str) else given,
-        )
+    def _named(self, given: Names) -> tuple[str, ...]:
+        names = [given] if isinstance(given, str) else given
+        known = inspect.signature(self.function).parameters
         for name in names:
             if name not in known:
                 raise UsageError(f"{self.__name__} has no argument '{name}'. {suggest(name, known)}")
-        return frozenset(names)
-
-    def _forget(self) -> None:
-        self._built: dict[Hashable, _Built] = {}
-        self._compiled_in: dict[Hashable, Collection[int]] = {}
+        return tuple(sorted(names))
 
     def __getstate__(self) -> dict[str, Any]:
-        dropped = "function", "__wrapped__", "__annotations__", "_built", "_compiled_in"
+        dropped = "function", "__wrapped__", "__annotations__", "__annotate__"
         state = {name: value for name, value in vars(self).items() if name not in dropped}
         return state | {"definition": self.defined()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._forget()
 
     def defined(self) -> Definition:
         """With today's values of its globals."""
@@ -175,44 +165,46 @@ class Compiled(Generic[_Built]):
             f"arrays, numbers of up to 64 bits, and tuples of up to {MAX_TUPLE} of those."
         )
 
-    def _code_for(self, call: Call, leaves: list[Any], *options: Hashable) -> _Built:
-        """Whole numbers are compiled in only where the code needs them to be, so that few values compile."""
 
-        def with_values(fixed: Collection[int]) -> Call:
-            forms = (f._replace(value=int(leaves[n])) if n in fixed else f for n, f in enumerate(call.forms))
-            return call._replace(forms=tuple(forms)) if fixed else call
+def specialised(
+    build: Callable[[Call, _Options], _Built],
+    call: Call,
+    leaves: list[Any],
+    options: _Options,
+    suffices: Callable[[_Built], bool] = bool,
+) -> _Built:
+    """Whole numbers are compiled in only where the code needs that, so that few values compile."""
 
-        def suffice(fixed: Collection[int]) -> bool:
-            with suppress(UsageError):
-                return self._is_at_its_best(self._cached(with_values(fixed), options))
-            return False
+    def with_values(fixed: Collection[int]) -> _Built:
+        forms = (f._replace(value=int(leaves[n])) if n in fixed else f for n, f in enumerate(call.forms))
+        return built(build, call._replace(forms=tuple(forms)) if fixed else call, options)
 
-        if (fixed := self._compiled_in.get((call, options))) is None:
-            fixed = (
-                set() if suffice(()) else {n for n, form in enumerate(call.forms) if form.type is Kind.INT}
-            )
-            if not self._is_at_its_best(self._cached(with_values(fixed), options)):
-                with suppress(UsageError):
-                    fixed = set() if self._cached(call, options) else fixed
-            for n in sorted(fixed):
-                fixed -= {n} if suffice(fixed - {n}) else set()
-            self._compiled_in[call, options] = fixed
-        return self._cached(with_values(fixed), options)
+    def quality(fixed: Collection[int]) -> int:
+        with suppress(UsageError):
+            return 1 + suffices(with_values(fixed))
+        return 0
 
-    def _cached(self, call: Call, options: tuple[Hashable, ...]) -> _Built:
-        if (built := self._built.get((call, options))) is None:
-            if len(self._built) > _MOST_KEPT:
-                self._forget()
-            with refusing_deep_code(call.definition):
-                built = Program.settled(lambda program: self._build(program, call, *options))
-            self._built[call, options] = built
-        return built
+    remembered = _compiled_in(call, options)
+    if not remembered:
+        fixed = {n for n, form in enumerate(call.forms) if form.type is Kind.INT}
+        if not fixed or (least := quality(())) == 2 or (best := 1 + suffices(with_values(fixed))) <= least:
+            fixed = set()
+        for n in sorted(fixed):
+            fixed -= {n} if quality(fixed - {n}) == best else set()
+        remembered.append(fixed)
+    return with_values(remembered[0])
 
-    def _build(self, program: Program, call: Call, *options: Any) -> _Built:
-        raise NotImplementedError
 
-    def _is_at_its_best(self, built: _Built) -> bool:
-        return True
+@lru_cache(_MOST_KEPT)
+def _compiled_in(call: Call, options: Hashable) -> list[set[int]]:
+    """A place to keep the answer."""
+    return []
+
+
+@lru_cache(_MOST_KEPT)  # not on the function, of which each task on a worker has its own copy
+def built(build: Callable[[Call, Any], Any], call: Call, options: Hashable) -> Any:
+    with refusing_deep_code(call.definition):
+        return build(call, options)
 
 
 @contextmanager

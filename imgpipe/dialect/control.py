@@ -176,7 +176,7 @@ class Function(Expressions):
     def _merged(self, key: Any, values: list[Any], forget: bool = False) -> Any:
         """What a variable holds, if it is one of these. None if that cannot be said."""
         first = values[0]
-        if not forget and all(repr(value) == repr(first) for value in values):
+        if not forget and all(value is first for value in values):
             return first
         if all(isinstance(value, Number) for value in values):
             variable = self.program.variable((self._path, key), first.kind)

@@ -5,6 +5,7 @@ import builtins
 import inspect
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -14,40 +15,43 @@ import numpy as np
 from imgpipe.dialect.arrays import MAX_TUPLE
 from imgpipe.dialect.functions import FUNCTIONS, NUMBER_TYPES
 from imgpipe.errors import UsageError
+from imgpipe.files import digest_of
 
 _LOOPS = (range, enumerate, reversed)
 
 
+@dataclass(frozen=True)
 class Source:
-    def __init__(self, code: CodeType) -> None:
-        self.name, self.file = code.co_name, code.co_filename
-        if self.name == "<lambda>":
-            raise UsageError(f"{self.file}, line {code.co_firstlineno}: A kernel must be written with def.")
-        try:
-            self._lines, self._first = inspect.getsourcelines(code)
-        except OSError:
-            raise UsageError(
-                f"Python kept no text of '{self.name}' to compile. Define it in a file or a notebook."
-            ) from None
-        self._locals = {*code.co_varnames, *code.co_cellvars}
+    name: str
+    file: str
+    first_line: int
+    lines: tuple[str, ...] = field(repr=False)
+    own_names: tuple[str, ...]
+
+    def __reduce__(self) -> Any:
+        return Source, (self.name, self.file, self.first_line, self.lines, self.own_names)
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
         # As the body of an `if`, the text can keep its indentation.
-        is_indented = self._lines[0][0].isspace()
-        module = ast.parse(("if 1:\n" if is_indented else "\n") + "".join(self._lines))
+        is_indented = self.lines[0][0].isspace()
+        module = ast.parse(("if 1:\n" if is_indented else "\n") + "".join(self.lines))
         return next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
 
     @cached_property
     def outer_names(self) -> list[str]:
         """With their attributes, as in `np.pi`."""
         names = (name for statement in self.tree.body for name in _dotted_names(statement))
-        return [name for name in dict.fromkeys(names) if name.partition(".")[0] not in self._locals]
+        return [name for name in dict.fromkeys(names) if name.partition(".")[0] not in self.own_names]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(ascii((self, self.lines)).encode())
 
     def place(self, node: Any) -> str:
         """With {} for a message."""
-        line = self._lines[node.lineno - 2].strip()
-        return f"{self.file.replace('{}', '{ }')}, line {self._first + node.lineno - 2}: {{}}\n    {line}"
+        line = self.lines[node.lineno - 2].strip()
+        return f"{self.file.replace('{}', '{ }')}, line {self.first_line + node.lineno - 2}: {{}}\n    {line}"
 
 
 def dotted_name(node: ast.AST) -> str | None:
@@ -77,28 +81,38 @@ class Definition:
     def __init__(self, function: FunctionType, seen: dict[Any, Any] | None = None) -> None:
         seen = {} if seen is None else seen
         seen[function] = Unusable("calls itself, which a GPU cannot do. Use a loop")
-        self.source = source_of(function.__code__, function.__code__.co_filename)
+        self.source = _source_of(function.__code__, function.__code__.co_filename)
         self.signature = _signature(function)
         self.outer = {name: _usable(_look_up(name, function), seen) for name in self.source.outer_names}
-        # By their text, since 1, 1.0 and True are equal.
-        self._key = (
-            self.source,
-            tuple(v if isinstance(v, Definition) else repr(v) for v in self.outer.values()),
-        )
-        self._hash = hash(self._key)
         seen[function] = self
+        # By their text, since 1, 1.0 and True are equal.
+        values = (each.key if isinstance(each, Definition) else repr(each) for each in self.outer.values())
+        self.key: str = digest_of(
+            f"{self.source.digest}{function.__defaults__}{function.__kwdefaults__}{[*values]}".encode()
+        )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Definition) and (self._key, self.signature) == (other._key, other.signature)
+        return isinstance(other, Definition) and self.key == other.key
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash(self.key)
 
 
 @lru_cache(1024)
-def source_of(code: CodeType, file: str) -> Source:
+def _source_of(code: CodeType, file: str) -> Source:
     """Code objects from two files can be equal."""
-    return Source(code)
+    name, where = code.co_name, f"{file}, line {code.co_firstlineno}"
+    if name == "<lambda>":
+        raise UsageError(f"{where}: A kernel must be written with def.")
+    try:
+        lines, first = inspect.getsourcelines(code)
+    except OSError:
+        raise UsageError(
+            f"Python kept no text of '{name}' to compile. Define it in a file or a notebook."
+        ) from None
+    if first != code.co_firstlineno or not any(line.lstrip().startswith(f"def {name}") for line in lines):
+        raise UsageError(f"{where}: The file has changed since '{name}' was defined. Load it again.")
+    return Source(name, file, first, tuple(lines), (*code.co_varnames, *code.co_cellvars))
 
 
 @lru_cache(1024)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from imgpipe.dialect.numbers import Kind
-from imgpipe.dialect.program import NAME, Program, Statement, walk, work
+from imgpipe.dialect.program import Program, Statement, walk, work
 
 LANE = "lane"
 MOST_UNROLLED = 200  # statements. LLVM unrolls and vectorises shorter code by itself.
@@ -45,7 +45,7 @@ class Lanes:
             if self._varies(each):
                 waiting.append(each)
             else:
-                if not self._can_pass(each, waiting):
+                if waiting and not self._can_pass(each, waiting):
                     widened += self._stretch(waiting)
                     waiting = []
                 body = self._widened(each.body)
@@ -62,11 +62,13 @@ class Lanes:
         """Whether it can run before them, so that one loop over the lanes does for two."""
         parts = list(walk([statement]))
         assigned = {found[1] for each in parts if (found := _ASSIGNED.match(each.text))}
-        is_plain = not any(each.text in ("break", "continue") or self._varies(each) for each in parts)
-        return is_plain and not assigned & _names(waiting)
+        is_plain = all(
+            e.text not in ("break", "continue") and self._varying.isdisjoint(e.names) for e in parts
+        )
+        return is_plain and all(assigned.isdisjoint(each.names) for each in walk(waiting))
 
     def _varies(self, statement: Statement) -> bool:
-        if not self._varying.isdisjoint(NAME.findall(statement.text)):
+        if not self._varying.isdisjoint(statement.names):
             return True
         if statement.is_loop:
             return self._lanes_part(statement.body, False)
@@ -83,7 +85,7 @@ class Lanes:
 
     def _with_own_copies(self, body: Sequence[Statement]) -> list[Statement]:
         """Each lane loads its variables, and stores those that it may have changed."""
-        used = [name for name in self.spread if name in _names(body)]
+        used = sorted(self.spread.keys() & _names(body))
         assigned = {found[1] for each in walk(body) if (found := _ASSIGNED.match(each.text))}
         loads, stores = [], []
         for name in used:
@@ -94,4 +96,4 @@ class Lanes:
 
 
 def _names(block: Iterable[Statement]) -> set[str]:
-    return {name for each in walk(block) for name in NAME.findall(each.text)}
+    return {name for each in walk(block) for name in each.names}

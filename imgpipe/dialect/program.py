@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +33,10 @@ class Statement:
     @property
     def is_loop(self) -> bool:
         return self.text.startswith(("for ", "while "))
+
+    @cached_property
+    def names(self) -> set[str]:
+        return set(NAME.findall(self.text))
 
     def lines(self) -> Iterator[str]:
         is_head = self.is_loop or self.text.startswith(("if ", "def "))
@@ -85,13 +90,13 @@ class Program:
     _count: int = 0
 
     @classmethod
-    def settled(cls, build: Callable[["Program"], _Result]) -> _Result:
-        """Build it again until no variable's kind widens."""
+    def settled(cls, rewrite: Callable[["Program"], _Result]) -> tuple["Program", _Result]:
+        """Rewrite it again until no variable's kind widens after it was first used."""
         kinds: dict[Any, Kind] = {}
         while True:
-            before, result = dict(kinds), build(cls(kinds))
-            if kinds == before:
-                return result
+            result = rewrite(program := cls(kinds))
+            if all(program.variables[name] is kinds[key] for key, name in program._names.items()):
+                return program, result
 
     @property
     def own_bytes(self) -> int:
@@ -157,5 +162,10 @@ def as_kernel(name: str, parameters: Iterable[str], body: Sequence[Statement], g
     # CUDA's compiler takes neither its own keywords nor all of Python's letters as a name.
     safe = re.sub(r"[^a-zA-Z]+", "_", name)
     source = "\n".join(Statement(f"def run_{safe}({', '.join(parameters)})", body).lines()) + "\n"
+    return _kernel_from(source, grain)
+
+
+@lru_cache(1024)  # machine code is never unloaded
+def _kernel_from(source: str, grain: int) -> Kernel:
     from_c = {f"c_{each}": FromC(each) for each in re.findall(r"\bc_(\w+)\(", source)}
     return Kernel(function_from(source, SCOPE | from_c), sums=0, grain=grain)

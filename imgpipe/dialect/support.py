@@ -142,7 +142,10 @@ def single_power(base: f32, exponent: f32) -> f32:
 
 SCOPE: dict[str, Any] = {
     "np": np,
-    **{name: getattr(language, name) for name in ("f32", "f64", "i64", "u64", "float_from", "quotient")},
+    **{
+        name: getattr(language, name)
+        for name in ("f32", "f64", "i64", "u64", "float_from", "quotient", "pinned")
+    },
     **{
         name: getattr(language, name)
         for name in ("scratch", "group_scratch", "group_barrier", "stay_rolled", "vectorise")

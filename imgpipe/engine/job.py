@@ -130,9 +130,10 @@ class Job:
             seat.on_step("reading")
             with _timing(record, "(read)"), collect_warnings() as trace.warnings:
                 inputs = self._load(case, next(iter(record.input_stamps.values())))
-            trace.device = seat.device(workload(inputs))
+            plan = self.folder.recipe.plan(inputs)
+            trace.device = seat.device(workload(inputs, plan))
             with seat.turn:
-                outputs = evaluate_with_fallback(self.folder.recipe.plan(inputs), inputs, trace, seat.on_step)
+                outputs = evaluate_with_fallback(plan, inputs, trace, seat.on_step)
             for name, value in outputs.items():
                 if isinstance(value, Table):
                     record.note_table(name, value)

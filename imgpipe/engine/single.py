@@ -61,7 +61,7 @@ def run(
     with collect_warnings() as trace.warnings:
         images = load_inputs(plan, given)
     resident = any(device_of(image.data) == "cuda" for image in images_among(images))
-    trace.device = choose_device("cuda" if resident and device == "auto" else device, workload(images))
+    trace.device = choose_device("cuda" if resident and device == "auto" else device, workload(images, plan))
     outputs = (evaluate_resident if resident else evaluate_with_fallback)(plan, images, trace)
     for warning in trace.warnings:
         warn(warning)

@@ -96,6 +96,10 @@ class Pipeline:
         return next(iter(self.inputs))
 
     @property
+    def takes_stacks(self) -> bool:
+        return self.inputs[self.first_input].kind == "stack"
+
+    @property
     def required(self) -> list[str]:
         return [name for name, declared in self.inputs.items() if declared.default is None]
 

@@ -49,8 +49,7 @@ class OutputFolder:
 
     def file_names(self, case: Case) -> list[str]:
         pipeline = self.recipe.pipeline
-        is_stack = pipeline.inputs[pipeline.first_input].kind == "stack"
-        usual = ".npz" if is_stack else io.result_suffix(case.scan)
+        usual = ".npz" if pipeline.takes_stacks else io.result_suffix(case.scan)
         return [name + _SUFFIXES.get(link.kind, usual) for name, link in pipeline.outputs.items()]
 
     def contents(self, case: Case, outputs: Mapping[str, Value]) -> Mapping[str, Value | str]:

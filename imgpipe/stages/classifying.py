@@ -17,7 +17,7 @@ _MOST_FEATURES, _MOST_CLASSES = 8192, 10_000
 _PREDICT = {"hamming": classifiers.predict_hamming, "kernel_ridge": classifiers.predict_kernel_ridge}
 
 
-@stage
+@stage(effort=8)
 def fit_classifier(
     features: Stack,
     method: Literal["kernel_ridge", "hamming"] = "kernel_ridge",

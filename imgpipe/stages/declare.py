@@ -29,9 +29,11 @@ class Stage:
         gpu: bool,
         whole: Collection[str],
         any_grid: Collection[str],
+        effort: float,
     ) -> None:
         self.function, self.name = function, function.__name__
-        self.halo, self.gpu, self.whole, self.any_grid = halo, gpu, whole, any_grid
+        self.file: str = inspect.unwrap(function).__code__.co_filename
+        self.halo, self.gpu, self.whole, self.any_grid, self.effort = halo, gpu, whole, any_grid, effort
         self._hints = get_type_hints(function, include_extras=True)
         self.arguments = inspect.signature(function).parameters
         if untyped := [name for name in (*self.arguments, "return") if name not in self._hints]:
@@ -51,10 +53,6 @@ class Stage:
     @property
     def summary(self) -> str:
         return self.description.partition("\n")[0]
-
-    @property
-    def file(self) -> str:
-        return inspect.unwrap(self.function).__code__.co_filename
 
     @property
     def built_in(self) -> bool:
@@ -134,7 +132,12 @@ def _choices(hint: Any) -> list[Any]:
 def stage(function: Callable[..., Any], /) -> Stage: ...
 @overload
 def stage(
-    *, halo: int | None = None, gpu: bool = True, whole: Collection[str] = (), any_grid: Collection[str] = ()
+    *,
+    halo: int | None = None,
+    gpu: bool = True,
+    whole: Collection[str] = (),
+    any_grid: Collection[str] = (),
+    effort: float = 1,
 ) -> Callable[[Callable[..., Any]], Stage]: ...
 def stage(
     function: Callable[..., Any] | None = None,
@@ -144,6 +147,7 @@ def stage(
     gpu: bool = True,
     whole: Collection[str] = (),
     any_grid: Collection[str] = (),
+    effort: float = 1,
 ) -> Any:
     """Make a typed function a stage, which pipelines can use by its name.
 
@@ -153,10 +157,11 @@ def stage(
         whole: The axes before space that it handles itself, such as "channel" or "time". Without any,
             a stage from images to one intensity image runs on each volume, and others refuse several.
         any_grid: The images that need not lie on the grid of the first.
+        effort: Its work for each voxel, against a usual pipeline's. More makes `auto` take a GPU sooner.
     """
     if function is None:
-        return partial(stage, halo=halo, gpu=gpu, whole=whole, any_grid=any_grid)
-    new = Stage(function, halo, gpu, whole, any_grid)
+        return partial(stage, halo=halo, gpu=gpu, whole=whole, any_grid=any_grid, effort=effort)
+    new = Stage(function, halo, gpu, whole, any_grid, effort)
     old = declared.get(new.name, new)
     # A notebook's cell may run twice.
     if old.function.__module__ != function.__module__:

@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import io
+import linecache
 import site
 import sys
 import sysconfig
@@ -11,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
-from importlib.util import resolve_name, spec_from_file_location
+from importlib.util import decode_source, resolve_name, spec_from_file_location
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -36,6 +38,12 @@ class Source(SourceLoader):
 
     def get_data(self, path: str) -> bytes:
         return self.text if path == self.file else Path(path).read_bytes()
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Kernels are compiled from their text, and tracebacks show it.
+        lines = io.StringIO(decode_source(self.text)).readlines()
+        linecache.cache[self.file] = len(self.text), None, lines, self.file
+        super().exec_module(module)
 
     def spec(self, name: str) -> Any:
         return spec_from_file_location(name, self.file, loader=self)

@@ -28,7 +28,7 @@ class Objective(NamedTuple):
 def compiled(function: VoxelKernel, dimensions: int, data: Any) -> tuple[Objective, np.ndarray]:
     definition, name = function.defined(), function.__name__
     count = len(definition.signature.parameters)
-    if count not in (1, 2) or function.stencil or function.reductions:
+    if count not in (1, 2) or function.options.stencil or function.options.reductions:
         raise UsageError(f"To be minimised, {name} must be a plain kernel of a point, and perhaps of data.")
     if (count == 2) != (data is not None):
         raise UsageError(f"The kernel {name} {'needs' if count == 2 else 'takes no'} data.")
@@ -38,21 +38,20 @@ def compiled(function: VoxelKernel, dimensions: int, data: Any) -> tuple[Objecti
 
 @lru_cache(64)
 def _objective(definition: Definition, dimensions: int, shape: tuple[int, ...]) -> Objective:
-    def build(program: Program) -> Objective:
+    def rewrite(program: Program) -> Any:
         program.on_fault = "data[0] = {}.0", "return f64(0)"
         arrays = View("point", _FLOAT, (dimensions,)), View("data", _FLOAT, shape, is_writable=False)
         given = [array.at(program, []) for array in arrays]
-        value = Function(program, definition).run(
-            dict(zip(definition.signature.parameters, given, strict=False))
-        )
+        names = definition.signature.parameters
+        return Function(program, definition).run(dict(zip(names, given, strict=False)))
+
+    with refusing_deep_code(definition):
+        program, value = Program.settled(rewrite)
         if not isinstance(value, Number):
             raise UsageError(f"To be minimised, {definition.source.name} must return one number.")
         program.emit(f"return {converted(value, Kind.F64).code}")
         places = laid_out(*program.own_arrays, "point") | laid_out("data", at=1)
         body = [*program.declarations(), *renamed(program.block, places)]
         kernel = as_kernel(definition.source.name, ("point", "data"), body)
-        kernel.vectorises_sums = True
-        return Objective(kernel, program.faults)
-
-    with refusing_deep_code(definition):
-        return Program.settled(build)
+    kernel.vectorises_sums = True
+    return Objective(kernel, program.faults)

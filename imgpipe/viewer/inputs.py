@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QGridLayout, QSpinBox, QWidget
 
 from imgpipe.pipeline.graph import Input
 from imgpipe.viewer.layer_inputs import LayerInput, is_in_memory, origin_of
+from imgpipe.viewer.model_file import ModelFile
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 from imgpipe.viewer.widgets import Choice, button, explain_with, label
@@ -29,6 +30,7 @@ class Inputs(QWidget):
         self._viewer, self._is_result = viewer, is_result
         self._declared: Mapping[str, Input] = {}
         self.menus: dict[str, Choice] = {}
+        self.models: dict[str, ModelFile] = {}
         self._layers: dict[str, Layer] = {}
         self._taken: dict[str, LayerInput] = {}
         self._picked: tuple[Source, int, Source] | None = None
@@ -65,6 +67,7 @@ class Inputs(QWidget):
     def sources(self) -> dict[str, Source]:
         self._forget_stale()
         sources = {name: taken.source for name, taken in self._take().items()}
+        sources |= {name: file.source for name, file in self.models.items() if file.source}
         first, number = next(iter(self._declared), ""), self.volume.value()
         if first in sources and number >= 0:
             if not self._picked or self._picked[:2] != (sources[first], number):
@@ -87,11 +90,18 @@ class Inputs(QWidget):
             if item.widget() is not self.volume:
                 item.widget().hide()
                 item.widget().deleteLater()
-        self._declared, self.menus = inputs, {}
+        earlier, self._declared, self.menus, self.models = self.models, inputs, {}, {}
         for line, (name, declared) in enumerate(inputs.items()):
+            self._grid.addWidget(label(name), line, 0)
+            if declared.kind == "model":
+                self.models[name] = file = ModelFile()
+                file.chosen.connect(self.changed)
+                self._grid.addWidget(file, line, 1)
+                if name in earlier and (source := earlier[name].source) and source.path:
+                    file.take(source.path)
+                continue
             self.menus[name] = menu = Choice()
             menu.activated.connect(partial(self._on_choice, name))
-            self._grid.addWidget(label(name), line, 0)
             self._grid.addWidget(menu, line, 1)
             if not line:
                 self._grid.addWidget(self.volume, line, 2)
@@ -197,7 +207,7 @@ class Inputs(QWidget):
                 if is_in_memory(layer) and not self._is_result(layer) and layer not in layers.values()
                 if not ((origin := origin_of(layer)) and origin.source in used)
             ]
-            if declared.default is None and name not in layers and free:
+            if declared.default is None and name in self.menus and name not in layers and free:
                 layers[name] = free[0]
         if layers == self._layers:
             return False

@@ -11,7 +11,7 @@ contributions:
       accepts_directories: true
       filename_patterns: [
         "*.nii.gz", "*.nii", "*.hdr.gz", "*.img.gz", "*.hdr", "*.img", "*.mgz", "*.mgh", "*.dcm", "*.ima",
-        "*.nrrd", "*.nhdr", "*.mha", "*.mhd", "*.tif", "*.tiff", "*.png", "*.jpg", "*.jpeg",
+        "*.nrrd", "*.nhdr", "*.mha", "*.mhd", "*.tif", "*.tiff", "*.png", "*.jpg", "*.jpeg", "*.npz", "*.cdb",
       ]
   sample_data:
     - {command: imgpipe.head, key: head, display_name: T1-weighted head (Colin27)}

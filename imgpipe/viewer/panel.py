@@ -226,7 +226,10 @@ class Panel(QWidget):
             self.live.stop()
             for title in wanted.keys() - self._from_files:
                 self.live.withhold(title)
-            return self.status.say(f"Open an image, and choose its layer for '{missing[0]}'.")
+            how = (
+                "Choose a file" if missing[0] in self.inputs.models else "Open an image, and choose its layer"
+            )
+            return self.status.say(f"{how} for '{missing[0]}'.")
         outputs = {title: link.kind for title, link in wanted.items() if title in pipeline.outputs}
         visible = {
             *shown_at_first(outputs),
@@ -268,6 +271,8 @@ class Panel(QWidget):
                 self._take(self._recorded)
         scan = layers.pop(next(iter(case.record.inputs)), None)
         self.inputs.bind({self.draft.original.first_input: scan, **layers} if self.draft else {})
+        for name in self.inputs.models.keys() & case.record.inputs:
+            self.inputs.models[name].take(Path(case.record.inputs[name]))
         self._from_files = {*case.results, *case.tables} if unchanged and not is_painted else set()
         self.live.show_saved(case, self._from_files)
         self.status.say(problem, "warning")

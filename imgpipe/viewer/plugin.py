@@ -21,8 +21,9 @@ def reader_for(path: str | Path | Sequence[str]) -> Callable[[str], list[LayerDa
     if not isinstance(path, str | Path):
         return None
     place = Path(path)
-    claimed = is_results(place) or any(io.dicom_files(place)) if place.is_dir() else io.is_image(place)
-    return read if claimed else None
+    if place.is_dir():
+        return read if is_results(place) or any(io.dicom_files(place)) else None
+    return read if io.is_image(place) or io.is_stack(place) else None
 
 
 def read(path: str | Path) -> list[LayerData]:

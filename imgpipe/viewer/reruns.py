@@ -122,7 +122,7 @@ class Reruns:
             )
         first = request.keys[next(iter(inputs))]
         if not self._chosen or self._chosen[0] != first:
-            self._chosen = first, choose_device(self._device, workload(inputs))
+            self._chosen = first, choose_device(self._device, workload(inputs, request.plan))
         trace.device = self._chosen[1]
         try:
             return evaluate_with_fallback(request.plan, inputs, trace, self._begin, self._cache)

@@ -39,9 +39,8 @@ def open_window(
     choose_device(device, voxels=0)
     paths = [absolute(each) for _, each in things if isinstance(each, str | PathLike)]
     pipeline = pipeline or next((path for path in paths if path.suffix in SUFFIXES), None)
-    if pipeline:
-        load_pipeline(pipeline)
-    results = _results_among([path for path in paths if path.suffix not in SUFFIXES])
+    stacks = bool(pipeline and load_pipeline(pipeline).takes_stacks)
+    results = _results_among([path for path in paths if path.suffix not in SUFFIXES], stacks)
     layers = [] if results else _layers_of(things)
 
     viewer = napari.Viewer(title="imgpipe", show=False)
@@ -75,7 +74,7 @@ def _enlarge(window: Any) -> None:
         window.set_geometry(*place.getRect())
 
 
-def _results_among(paths: Sequence[Path]) -> SavedResults | None:
+def _results_among(paths: Sequence[Path], stacks: bool) -> SavedResults | None:
     if len(paths) > _MOST_FILES:
         raise UsageError(f"That is over {_MOST_FILES} images. Run a pipeline on them, and view its folder.")
     for path in filter(Path.is_dir, paths):
@@ -83,7 +82,7 @@ def _results_among(paths: Sequence[Path]) -> SavedResults | None:
             if paths[1:]:
                 raise UsageError(f"{path} holds results, and must be viewed on its own.")
             return SavedResults(path)
-        if not any(io.dicom_files(path)):
+        if not (any(io.dicom_files(path)) or (stacks and io.is_stack(path))):
             raise UsageError(f"{path} holds neither results nor a DICOM series. Name the images in it.")
     return None
 

@@ -67,7 +67,7 @@ def test_arrays_broadcast_and_can_be_in_any_order(put):
 
 @pytest.mark.parametrize("edge", STENCILS)
 @settings(max_examples=25)
-@given(array_shapes(min_dims=2, max_dims=2, max_side=9) | st.sampled_from([(3, 33_000), (300, 259)]))
+@given(array_shapes(min_dims=2, max_dims=2, max_side=9) | st.sampled_from([(3, 66_000), (300, 259)]))
 def test_a_stencil_equals_scipy(put, edge, shape):
     image = noise(shape, np.uint8)
     expected = ndimage.correlate(image.astype(int), WEIGHTS, mode=edge.replace("zero", "constant"))
@@ -175,7 +175,10 @@ def test_a_kernel_takes_images_and_can_be_a_stage(workplace, device):
         (lambda: imgpipe.kernel(weighted)(np.zeros((3, 3))), "name it in `stencil=`"),
         (lambda: imgpipe.kernel(stencil="imag")(weighted), "Did you mean 'image'"),
         (lambda: imgpipe.kernel(reduce="mean")(weighted), "no option 'mean'"),
-        (lambda: imgpipe.kernel(reduce=("min", "max"))(blend.function)(np.zeros(2), 1), "each of its 2"),
+        (
+            lambda: imgpipe.kernel(reduce=("min", "max"))(blend.function)(np.zeros(2), 1),
+            "each of its reductions",
+        ),
     ],
 )
 def test_a_wrong_call_names_its_cause(call, cause):

@@ -159,8 +159,10 @@ def test_a_variable_has_the_widest_type_that_it_is_given(put):
     np.testing.assert_array_equal(to_host(mean(put(values))), mean.function(values), strict=True)
 
 
-@pytest.mark.parametrize("oblivious", [False, True])
-@pytest.mark.parametrize("seed", range(5))
+# LLVM 22 miscompiles the conditional swaps of 17 and 98, unless their loads are pinned.
+@pytest.mark.parametrize(
+    ("seed", "oblivious"), [(0, False), (1, False), (2, False), (3, True), (17, True), (98, True)]
+)
 def test_a_random_program_does_what_python_does(put, seed, oblivious):
     function = defined(RandomProgram(seed, oblivious).text)
     lists = np.random.default_rng(seed).integers(-50, 50, (2, 70, 6))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import imgpipe
+from imgpipe.cli.glyph_sample import glyph_sample
 from imgpipe.viewer.saved import SavedResults
 from tests.cohorts import contents, ending, make_cohort, save, spots, started
 from tests.samples import phantom
@@ -163,3 +164,31 @@ def test_a_wrong_call_opens_no_window(seen, cohort, command):
     assert "on its own" in command("view out scans/s0001.tif", status=2)
     assert "Did you mean 'nuclei'" in command("view scans/s0001.tif -p nucli", status=2)
     assert not seen
+
+
+def test_glyphs_are_shown_and_read_again_with_their_model(viewer, panel, command):
+    imgpipe.write(glyph_sample(200, 0), "digits.npz")
+    command("run glyphs-train digits.npz -o fitted")
+    command("run glyphs digits.npz -i model=fitted -o out")
+    browse(panel)
+    assert viewer.layers["glyphs"].data.shape == (200, 32, 32)
+    assert "saved results" in panel.status.text()
+    for link, tick in panel.steps.ticks.items():
+        tick.setChecked(tick.isChecked() or link.kind == "stack")
+    settle(panel)
+    assert (viewer.layers["upright"].data.shape, viewer.layers["features"].data.shape) == (
+        (200, 32, 32),
+        (200, 512),
+    )
+    enter(panel, "upright.slant", "0")
+    assert "same settings" in panel.status.text()
+
+
+def test_a_model_is_not_fitted_again_to_be_viewed(viewer, panel, command):
+    imgpipe.write(glyph_sample(200, 0), "digits.npz")
+    command("run glyphs-train digits.npz -o out")
+    browse(panel)
+    assert (names(viewer), panel.cases.message.text()) == (["glyphs"], "ok")
+    assert "Ran" not in panel.status.text()
+    enter(panel, "fit.ridge", "0.1")
+    assert "Ran" in panel.status.text()
