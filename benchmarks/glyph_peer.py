@@ -1,7 +1,11 @@
 """The features of `glyphs` for bright ink on a clean background, one glyph at a time with SciPy and NumPy."""
 
+import sys
+
 import numpy as np
 from scipy import ndimage
+
+from benchmarks.timing import timed
 
 
 def normalised(glyph: np.ndarray, size: int = 32, slant: float = 0.5) -> np.ndarray:
@@ -43,3 +47,23 @@ def directional(glyph: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.
 def features(glyphs: np.ndarray) -> np.ndarray:
     weights = band_weights(32, 8)
     return np.array([directional(normalised(glyph), weights, weights) for glyph in glyphs])
+
+
+def classify_with_an_svm(train: str, test: str) -> None:
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import SVC
+
+    def described(path: str) -> tuple[np.ndarray, np.ndarray]:
+        with np.load(path) as stored:
+            has_ink = stored["images"].any(axis=(1, 2))
+            return features(stored["images"][has_ink]), stored["labels"][has_ink]
+
+    model = make_pipeline(PCA(160, random_state=0), SVC(C=10))
+    fitting = timed(lambda: model.fit(*described(train)))[0]
+    reading, share = timed(lambda: model.score(*described(test)))
+    print(f"{100 * share:.2f}%, fit {fitting:.1f} s, read {reading:.1f} s")
+
+
+if __name__ == "__main__":
+    classify_with_an_svm(*sys.argv[1:])

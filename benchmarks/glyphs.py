@@ -1,6 +1,8 @@
 """Reading handwriting: accuracy on Hoda and AHCD, and the speed of the features."""
 
 import argparse
+import subprocess
+import tempfile
 from functools import partial
 
 import numpy as np
@@ -29,6 +31,15 @@ def accuracy(name: str, train: Image, test: Image, device: Device) -> None:
         )
 
 
+def peer_accuracy(name: str, train: Image, test: Image, python: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [f"{folder}/{part}.npz" for part in ("train", "test")]
+        for stack, path in zip((train, test), paths, strict=True):
+            imgpipe.write(stack, path)
+        found = subprocess.check_output([python, "-m", "benchmarks.glyph_peer", *paths], text=True)
+    print(f"{name}, the loop with scikit-learn's SVM: {found.strip()}")
+
+
 def feature_speed(glyphs: np.ndarray, device: Device) -> None:
     loop = median_seconds(lambda: glyph_peer.features(glyphs[:1000]), 3) / 1000
     print(f"A loop of SciPy and NumPy: {1 / loop:,.0f} glyphs a second")
@@ -52,7 +63,10 @@ def feature_speed(glyphs: np.ndarray, device: Device) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    chosen, letters = parser.parse_args().device, ahcd()
-    feature_speed(letters[0].data[letters[0].data.any(axis=(1, 2))], chosen)
-    accuracy("Hoda", *hoda(), chosen)
-    accuracy("AHCD", *letters, chosen)
+    parser.add_argument("--peers", help="The Python that has scikit-learn.")
+    options, letters = parser.parse_args(), ahcd()
+    feature_speed(letters[0].data[letters[0].data.any(axis=(1, 2))], options.device)
+    for title, stacks in ("Hoda", hoda()), ("AHCD", letters):
+        accuracy(title, *stacks, options.device)
+        if options.peers:
+            peer_accuracy(title, *stacks, options.peers)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 SAMPLES = {"brain-tissue": "colin27.nii.gz", "nuclei": "nuclei.tif"}  # in `data`, by their pipeline
-LEDGER_FILE = "cohort.json"  # marks a folder of results
+LEDGER_FILE, RECORD_FILE = "cohort.json", "run.json"  # they mark the results of a cohort and of a case
 
 
 @contextmanager

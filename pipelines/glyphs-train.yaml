@@ -1,6 +1,6 @@
 version: 1
 name: glyphs-train
-description: Learn to read small labelled images, such as handwritten letters. `glyphs` applies the model.
+description: Learn to read small labelled images, such as handwritten letters. The pipeline glyphs applies the model.
 inputs:
   glyphs: stack
 steps:

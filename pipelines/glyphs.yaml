@@ -1,6 +1,6 @@
 version: 1
 name: glyphs
-description: Read small images with a model from `glyphs-train`, and score those that have labels.
+description: Read small images with a model from glyphs-train, and score those that have labels.
 inputs:
   glyphs: stack
   model: model

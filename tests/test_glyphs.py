@@ -76,6 +76,12 @@ def test_place_contrast_polarity_and_missing_pixels_do_not_matter(run):
     assert not run("directional_features", blank).data.any()
 
 
+def test_a_glyph_does_not_depend_on_how_many_come_with_it(run):
+    glyphs = blobs(5)[:, 2:29, 6:]
+    few, many = (run("normalise_glyphs", stack_of(np.tile(glyphs, (n, 1, 1)))).data for n in (1, 1000))
+    np.testing.assert_array_equal(few, many[-5:])
+
+
 def test_a_large_glyph_keeps_its_thin_lines(run):
     cross = np.zeros((1, 300, 300), bool)
     cross[0, 150, 30:270] = cross[0, 30:270, 150] = True

@@ -198,6 +198,11 @@ def test_training_and_reading_from_folders(command, device):
     save_pictures("data/test", test.data, [names[n] for n in test.items["label"]])
     command(f"run glyphs-train data/train -o data/train/out --device {device}")
     assert "Skipping" in command("run glyphs-train data/train -o data/train/out")
+    for _ in range(2):  # nor are results in the folder itself a class
+        shown = command("run glyphs-train data/test -o data/test --set fit.method=hamming")
+    assert "Skipping" in shown
+    shutil.rmtree("data/test/test")
+    Path("data/test/cohort.json").unlink()
     command(f"run glyphs data -i model=data/train/out -o read --device {device}")
     found = rows("read/predictions.csv")
     assert list(found[0]) == ["case", "index", "predicted", "label", "file"]

@@ -243,18 +243,14 @@ def _pinned(typing_context: Any, value: Any) -> Any:
     return value(value), generate
 
 
-def _loop_hint(hints: dict[str, int]) -> Any:
-    """LLVM takes hints on the branch that closes a loop, which Numba has yet to make."""
+@intrinsic
+def _stay_rolled(typing_context: Any) -> Any:
+    """LLVM takes the hint on the branch that closes a loop, which Numba has yet to make."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        module = builder.module
-        parts = [
-            ["llvm.loop.unroll.disable"],
-            *([f"llvm.loop.{k}", ir.IntType(32)(n)] for k, n in hints.items()),
-        ]
-        operands = list(map(module.add_metadata, parts))
-        loop = ir.MDValue(module, [], str(len(module.metadata)))
-        loop.operands = loop, *operands
+        hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+        loop = ir.MDValue(builder.module, [], str(len(builder.module.metadata)))
+        loop.operands = loop, hint
 
         def branch(target: Any) -> Any:
             del builder.branch
@@ -265,7 +261,7 @@ def _loop_hint(hints: dict[str, int]) -> Any:
         builder.branch = branch
         return context.get_dummy_value()
 
-    return intrinsic(lambda typing_context: (types.none(), generate))
+    return types.none(), generate
 
 
 @intrinsic
@@ -282,8 +278,7 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.compare_and_swap: _compare_and_swap,
     language.barrier: _barrier,
     language.group_barrier: _barrier,
-    language.stay_rolled: _loop_hint({}),
-    language.vectorise: _loop_hint({"vectorize.width": 16, "interleave.count": 1}),
+    language.stay_rolled: _stay_rolled,
     language.pinned: _pinned,
     language.fused: _fused,
     language.quotient: _quotient,

@@ -134,7 +134,9 @@ class Compiled:
                 value = (np.int64 if forms[-1].type is Kind.BOOL else forms[-1].type.dtype.type)(value)
             else:
                 is_shared = name in self.shared
-                forms.append(Form(value.dtype, value.shape if is_shared else shape_of(value), is_shared))
+                forms.append(
+                    Form(np.dtype(value.dtype.str), value.shape if is_shared else shape_of(value), is_shared)
+                )
             leaves.append(value)
             return len(leaves) - 1
 
@@ -157,7 +159,7 @@ class Compiled:
                     f"{self.__name__} cannot take '{name}' as {value.dtype}. Convert it with astype, to "
                     "bool, an integer type, float32 or float64."
                 )
-            return value if value.ndim else value.dtype.type(value.item())
+            return value if value.ndim else np.dtype(value.dtype.str).type(value.item())
         if type(value) in NUMBER_TYPES and (type(value) is not int or LEAST <= value < 2**64):
             return value
         raise UsageError(

@@ -21,10 +21,11 @@ from imgpipe.dialect.numbers import (
     whole,
 )
 from imgpipe.dialect.operators import binary, opposite
-from imgpipe.dialect.program import UNKNOWN_TRIPS, Program, Statement, statements
+from imgpipe.dialect.program import Program, Statement, statements
 
 State = dict[str, Any]  # the value of each name, at one point in the code
 _RESULT = "return"
+_UNKNOWN_TRIPS, _MOST_LIKELY_TRIPS = 16, 4096  # for judging how much work a loop is
 
 
 @dataclass
@@ -233,7 +234,7 @@ class Function(Expressions):
         if lost := [name for name in entry if name not in self._joined([entry, *laps])]:
             raise RefusalError(f"'{lost[0]}' must hold as many numbers each time round this loop.")
         trips = sequence and _trips(sequence)
-        self.program.emit(Statement(head, body, trips=trips or UNKNOWN_TRIPS))
+        self.program.emit(Statement(head, body, trips=trips or _likely_trips(sequence)))
         if len(self._returns) > returns:
             self.program.emit(Statement(f"if {self._has_returned}", statements("break")))
         ends = loop.breaks + (laps + [before] * (not trips) if sequence else [])
@@ -274,6 +275,11 @@ class Function(Expressions):
         elif step.low > 0:
             high = max(low, stop.high - 1)
         return f"for {name} in range({start.code}, {stop.code}, {step.code})", whole(name, low, high)
+
+
+def _likely_trips(sequence: _Sequence | None) -> int:
+    most = sequence.stop.high - sequence.start.low if sequence and sequence.step.value == 1 else 0
+    return most if 1 < most <= _MOST_LIKELY_TRIPS else _UNKNOWN_TRIPS
 
 
 def _trips(sequence: _Sequence) -> int | None:

@@ -17,7 +17,6 @@ from imgpipe.dialect.support import SCOPE
 
 MAX_STATEMENTS = 10_000
 NAME = re.compile(r"\b[a-z_]\w*")
-UNKNOWN_TRIPS = 16  # a guess, for judging how much work a loop is
 _Result = TypeVar("_Result")
 
 

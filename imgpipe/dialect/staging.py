@@ -9,7 +9,7 @@ from imgpipe.dialect.program import Program, Statement, renamed, statements, wor
 
 CPU_LANE_BYTES = 32 << 10  # so that a group's items stay in the second cache
 _CPU_LANES = 16
-_WORK_TO_REPAY_A_COPY = 12  # statements for each element
+_WORK_TO_REPAY_A_COPY = 8  # statements for each element
 _SHARED_MEMORY = 48 << 10
 _FEWEST_GPU_LANES = 8
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.compute import helper, language
+from imgpipe.compute import Kernel, helper, language
 from imgpipe.compute.language import FromC, bits_of, f32, f64, float_from, fused, i32, i64, quotient, u64
 from imgpipe.compute.maths import cos, is_finite, sin
 
@@ -140,22 +140,11 @@ def single_power(base: f32, exponent: f32) -> f32:
     return float_from(0x7FC00000) if has_none else _copysign(result, base if is_odd else f32(1))
 
 
+_BUILT_IN = "f32 f64 i64 u64 float_from quotient pinned scratch group_scratch group_barrier stay_rolled"
 SCOPE: dict[str, Any] = {
     "np": np,
-    **{
-        name: getattr(language, name)
-        for name in ("f32", "f64", "i64", "u64", "float_from", "quotient", "pinned")
-    },
-    **{
-        name: getattr(language, name)
-        for name in ("scratch", "group_scratch", "group_barrier", "stay_rolled", "vectorise")
-    },
-    **{
-        each.body.__name__: each
-        for each in (
-            *(to_int, to_uint, int_floor_divide, int_remainder, uint_floor_divide, uint_remainder),
-            *(float_floor_divide, float_remainder, whole_power, single_power, wide_exp, wide_log),
-            *(sin, cos),
-        )
-    },
+    **{name: getattr(language, name) for name in _BUILT_IN.split()},
+    **{name: value for name, value in globals().items() if isinstance(value, Kernel)},
+    "sin": sin,
+    "cos": cos,
 }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.errors import DataError
-from imgpipe.files import LEDGER_FILE
+from imgpipe.files import LEDGER_FILE, RECORD_FILE
 from imgpipe.io.common import ignoring, parsing
 from imgpipe.io.padding import padded
 from imgpipe.values import Image, Table
@@ -36,7 +36,7 @@ def pictures(folder: Path, depth: int) -> Iterator[Path]:
     ):
         if not entry.is_dir():
             yield from [Path(entry.path)] * entry.name.lower().endswith(SUFFIXES)
-        elif depth and not Path(entry.path, LEDGER_FILE).exists():
+        elif depth and not any(Path(entry.path, mark).exists() for mark in (LEDGER_FILE, RECORD_FILE)):
             yield from pictures(Path(entry.path), depth - 1)
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from imgpipe import io
 from imgpipe.dataset.case import Case, folder_name
 from imgpipe.errors import UsageError
-from imgpipe.files import LEDGER_FILE
+from imgpipe.files import LEDGER_FILE, RECORD_FILE
 from imgpipe.results.folder import PICTURE_FILE, PREVIOUS, OutputFolder, is_same_part
-from imgpipe.results.record import RECORD_FILE, Record
+from imgpipe.results.record import Record
 from imgpipe.results.stamps import same, stamp_image
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from imgpipe.files import RECORD_FILE
 from imgpipe.results.documents import load_document, save_document
 from imgpipe.results.figures import Figures, figures_of
 from imgpipe.results.stamps import Stamps, stamps_from
 from imgpipe.values import Table
 
-RECORD_FILE = "run.json"
 WORKER_DIED = "Its worker died, also when it ran alone. It may need more memory, or crash a library."
 _ROWS_KEPT, _MATRIX_ROWS_KEPT = 20, 200
 

@@ -12,10 +12,10 @@ from filelock import Timeout
 from imgpipe import io
 from imgpipe.dataset import Case
 from imgpipe.errors import explain
-from imgpipe.files import atomic_write, remove_partial_files, write_text
+from imgpipe.files import RECORD_FILE, atomic_write, remove_partial_files, write_text
 from imgpipe.results.folder import PICTURE_FILE, OutputFolder
 from imgpipe.results.guards import is_other_scan
-from imgpipe.results.record import RECORD_FILE, Record
+from imgpipe.results.record import Record
 from imgpipe.results.setting_aside import clear_way, set_aside
 from imgpipe.results.stamps import stamp_file
 from imgpipe.results.tables import write_table

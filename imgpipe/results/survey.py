@@ -11,12 +11,12 @@ from filelock import Timeout
 from imgpipe.dataset import Case
 from imgpipe.dataset.series import time_point_name, time_points_of
 from imgpipe.errors import UsageError
-from imgpipe.files import LEDGER_FILE
+from imgpipe.files import LEDGER_FILE, RECORD_FILE
 from imgpipe.results import guards
 from imgpipe.results.documents import load_document
 from imgpipe.results.folder import OutputFolder, known_stamp
 from imgpipe.results.ledger import Ledger, ledger_lock, sharing
-from imgpipe.results.record import RECORD_FILE, WORKER_DIED, Record
+from imgpipe.results.record import WORKER_DIED, Record
 from imgpipe.results.setting_aside import set_aside
 from imgpipe.results.stamps import same, stamp_image
 from imgpipe.results.summary import Row

@@ -10,11 +10,11 @@ from imgpipe.bids.derivatives import RECORDS_FOLDER, derivative_path
 from imgpipe.dataset.case import folder_name
 from imgpipe.dataset.series import read_time_point
 from imgpipe.errors import DataError, ImgpipeError, UsageError, collect_warnings, explain
-from imgpipe.files import LEDGER_FILE
+from imgpipe.files import LEDGER_FILE, RECORD_FILE
 from imgpipe.report.review import OUTLYING, Review
 from imgpipe.results.documents import load_document
 from imgpipe.results.folder import PICTURE_FILE
-from imgpipe.results.record import RECORD_FILE, Record
+from imgpipe.results.record import Record
 from imgpipe.results.stamps import same, stamp_image
 from imgpipe.results.summary import Row
 from imgpipe.results.tables import read_table

@@ -15,7 +15,7 @@ from imgpipe.errors import UsageError
 from imgpipe.files import absolute
 from imgpipe.pipeline import load_pipeline
 from imgpipe.pipeline.load import SUFFIXES
-from imgpipe.values import Image, Table
+from imgpipe.values import Image, Model, Table
 from imgpipe.viewer.layers import LayerData, contrast_limits, layers_of, shown_at_first, stacked
 from imgpipe.viewer.looking import face, frame
 from imgpipe.viewer.panel import Panel
@@ -100,7 +100,7 @@ def _layers_of(things: Sequence[tuple[str, Any]]) -> list[LayerData]:
 def _source(name: str, thing: Any) -> Source | None:
     if isinstance(thing, str | PathLike):
         return None if Path(thing).suffix in SUFFIXES else Source.read(absolute(thing))
-    if isinstance(thing, Table) or _is_lazy(thing):
+    if isinstance(thing, Table | Model) or _is_lazy(thing):
         return None
     image = thing if isinstance(thing, Image) else Image(thing)
     image = image.with_data(image.data, "mask") if image.data.dtype == bool else image

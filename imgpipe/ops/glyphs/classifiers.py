@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from imgpipe.compute import Array, batch_size, namespace, to_host
+from imgpipe.compute import Array, namespace, to_host
 from imgpipe.compute.interrupts import stop_if_interrupted
 
 Arrays = Mapping[str, np.ndarray]
-_CELLS = 1 << 26  # of one block of similarities, which bounds the memory
+_CELLS = 1 << 23  # of one block of similarities, which bounds the memory
 _JITTER = 1e-6  # of the ridge, so that repeated glyphs leave the system solvable
 # The shape of each array. A letter stands for one length throughout.
 SHAPES = {
@@ -21,7 +21,7 @@ SHAPES = {
 
 
 def _blocks(rows: Array, against: int) -> Iterator[slice]:
-    step = max(1, _CELLS // against // (1 if batch_size(rows) == 1 else 8))
+    step = max(1, _CELLS // against)
     for start in range(0, len(rows), step):
         stop_if_interrupted()
         yield slice(start, start + step)
@@ -68,7 +68,7 @@ def fit_kernel_ridge(
     system.reshape(-1)[:: len(system) + 1] += _JITTER
     system *= ridge
     wanted = xp.zeros((len(chosen), classes))
-    for block in _blocks(points, len(chosen) // 4 + 1):
+    for block in _blocks(points, len(chosen) // 4 + 1):  # larger ones, since each adds to the whole system
         near = _similarities(points[block].astype(np.float64), chosen)
         system += near.T @ near
         wanted += near.T @ (targets[block, None] == xp.arange(classes)).astype(np.float64)
