@@ -16,6 +16,7 @@ from imgpipe.compute import Device, namespace
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.threads import thread_count
 from imgpipe.stages import find_stage
+from imgpipe.values.stacks import labels_of
 
 
 def accuracy(name: str, train: Image, test: Image, device: Device) -> None:
@@ -29,6 +30,19 @@ def accuracy(name: str, train: Image, test: Image, device: Device) -> None:
             f"{name}, {method}: {share:.2f}% ({errors} of {count:,} wrong), "
             f"fit {fitting:.2f} s, read {reading:.3f} s"
         )
+
+
+def cross_validate(name: str, train: Image, device: Device) -> None:
+    """On runs of the training set, which in AHCD keeps each writer's letters together."""
+    labels, shares = np.array(labels_of(train)), []
+    for part in range(4):
+        held = np.arange(len(labels)) * 4 // len(labels) == part
+        fitted, unseen = (imgpipe.stack_of(train.data[each], labels[each]) for each in (~held, held))
+        model = imgpipe.run("glyphs-train", glyphs=fitted, device=device)["model"]
+        shares += imgpipe.run("glyphs", glyphs=unseen, model=model, device=device)["accuracy"]["accuracy"]
+    print(
+        f"{name}, quarters of the training set held out: {np.mean(shares):.2f}%, from {np.round(shares, 2)}"
+    )
 
 
 def peer_accuracy(name: str, train: Image, test: Image, python: str) -> None:
@@ -45,7 +59,7 @@ def feature_speed(glyphs: np.ndarray, device: Device) -> None:
     print(f"A loop of SciPy and NumPy: {1 / loop:,.0f} glyphs a second")
     for place in dict.fromkeys(("cpu", device)):
         stack = imgpipe.stack_of(glyphs).on(place)
-        stack = imgpipe.stack_of(namespace(stack.data).tile(stack.data, (75 if place == "cuda" else 5, 1, 1)))
+        stack = imgpipe.stack_of(namespace(stack.data).tile(stack.data, (75 if place == "cuda" else 1, 1, 1)))
         upright = find_stage("normalise_glyphs")(stack)
         for title, work in {
             "normalised and directional": lambda s, _: find_stage("directional_features")(
@@ -68,5 +82,6 @@ if __name__ == "__main__":
     feature_speed(letters[0].data[letters[0].data.any(axis=(1, 2))], options.device)
     for title, stacks in ("Hoda", hoda()), ("AHCD", letters):
         accuracy(title, *stacks, options.device)
+        cross_validate(title, stacks[0], options.device)
         if options.peers:
             peer_accuracy(title, *stacks, options.peers)

@@ -61,7 +61,9 @@ def test_a_ramp_has_features_in_its_own_direction_alone(run, direction):
 def test_normalising_equals_scipys(run):
     glyphs = blobs(21)
     expected = list(map(glyph_peer.normalised, glyphs))
-    np.testing.assert_allclose(run("normalise_glyphs", stack_of(glyphs)).data, expected, atol=1e-4)
+    np.testing.assert_allclose(
+        run("normalise_glyphs", stack_of(glyphs)).data, 255 * np.array(expected), atol=0.51
+    )
 
 
 def test_place_contrast_polarity_and_missing_pixels_do_not_matter(run):
@@ -69,7 +71,7 @@ def test_place_contrast_polarity_and_missing_pixels_do_not_matter(run):
     expected = run("normalise_glyphs", stack_of(glyphs)).data
     changed = 3e4 + 7 * np.roll(glyphs, (3, -4), (1, 2)) * np.resize(np.float32([1, -1]), 21)[:, None, None]
     changed[:, 0, 0] = np.nan
-    np.testing.assert_allclose(run("normalise_glyphs", stack_of(changed)).data, expected, atol=1e-3)
+    np.testing.assert_allclose(run("normalise_glyphs", stack_of(changed)).data, expected.astype(int), atol=1)
     blank = run(
         "normalise_glyphs", stack_of(np.float32([0, 5, np.nan]).reshape(3, 1, 1) * np.ones((32, 32), "f"))
     )
@@ -217,8 +219,8 @@ def test_what_cannot_be_learnt_or_read_names_its_cause(model):
         imgpipe.run("glyphs", glyphs=stack_of(glyphs.data, ["seven"] * 20), model=model)
 
 
-@pytest.mark.parametrize(("data", "least"), [(hoda, 98.5), (ahcd, 92)])
-def test_real_handwriting_with_a_small_model(real_data, device, data, least):
+@pytest.mark.parametrize(("data", "least"), [(hoda, 99.4), (ahcd, 94.5)])
+def test_real_handwriting(real_data, device, data, least):
     train, test = data()
-    model = imgpipe.run("glyphs-train", glyphs=train, params={"fit.centres": 1500}, device=device)["model"]
+    model = imgpipe.run("glyphs-train", glyphs=train, device=device)["model"]
     assert imgpipe.run("glyphs", glyphs=test, model=model, device=device)["accuracy"]["accuracy"][0] > least

@@ -168,7 +168,7 @@ def test_pictures_of_any_size_and_mode_give_the_same_glyph():
     save_pictures("set", forms, "aaaaaa")
     Picture.fromarray(~np.pad(ink, 9)).save("set/a/9.BMP")
     first, *others = find_stage("normalise_glyphs")(imgpipe.read("set")).data
-    np.testing.assert_allclose(others, [first] * 6, atol=1e-4)
+    np.testing.assert_allclose(others, [first.astype(int)] * 6, atol=1)
     assert first[0, 0] == 0 < first.max()
 
 

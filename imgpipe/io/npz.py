@@ -69,7 +69,7 @@ def read(path: Path) -> Image:
         np.float32 if images.dtype.char in "eg" else images.dtype.newbyteorder("="), copy=False
     )
     noted = _noted(images, arrays)
-    if noted and noted.leading_axis != "item":
+    if noted and not noted.is_stack:
         return noted
     named = [
         name

@@ -13,4 +13,4 @@ __all__ = ["draw_case", "write_report"]
 def draw_case(
     scan: Image, regions: Mapping[str, Image], outputs: Iterable[Value]
 ) -> tuple[bytes, dict[str, str]]:
-    return draw_sheet(scan, outputs) if scan.leading_axis == "item" else draw_overlay(scan, regions)
+    return draw_sheet(scan, outputs) if scan.is_stack and not regions else draw_overlay(scan, regions)

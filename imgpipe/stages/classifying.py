@@ -17,12 +17,12 @@ _MOST_FEATURES, _MOST_CLASSES = 8192, 10_000
 _PREDICT = {"hamming": classifiers.predict_hamming, "kernel_ridge": classifiers.predict_kernel_ridge}
 
 
-@stage(effort=8)
+@stage(effort=3)
 def fit_classifier(
     features: Stack,
     method: Literal["kernel_ridge", "hamming"] = "kernel_ridge",
     components: Annotated[int, Field(ge=1)] = 160,
-    centres: Annotated[int, Field(ge=1, le=16_384)] = 6144,
+    centres: Annotated[int, Field(ge=1, le=16_384)] = 2560,
     gamma: Annotated[float, Field(gt=0, le=100)] = 0.35,
     ridge: Annotated[float, Field(ge=1e-4)] = 0.01,
 ) -> Model:

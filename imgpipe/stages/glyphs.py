@@ -77,7 +77,7 @@ def normalise_glyphs(
     slant: Annotated[float, Field(ge=0, le=1)] = 0.5,
     ink: Literal["auto", "bright", "dark"] = "auto",
 ) -> Stack:
-    """Centre, scale and straighten each glyph by its moments, as ink from 0 to 1.
+    """Centre, scale and straighten each glyph by its moments, as ink from 0 to 255.
 
     Args:
         glyphs: The stack.

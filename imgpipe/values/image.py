@@ -85,6 +85,11 @@ class Image:
         return self.axes[0] if self.axes and self.axes[0] in LEADING_AXES else None
 
     @property
+    def is_stack(self) -> bool:
+        """A TIFF's times and channels together are items too, but have names."""
+        return self.leading_axis == "item" and not self.names and len(self.shape) < 3
+
+    @property
     def spatial_axes(self) -> tuple[str, ...]:
         return self.axes[self.leading_axis is not None :]
 
@@ -175,7 +180,7 @@ class Image:
 
     def describe_volumes(self) -> str:
         names = [f"{n}: {name}" for n, name in enumerate(self.names[:12])] + ["..."] * (len(self.names) > 12)
-        noun = {"channel": "channels", "item": "items"}.get(self.leading_axis or "", "volumes")
+        noun = "channels" if self.leading_axis == "channel" else "items" if self.is_stack else "volumes"
         return f"{len(self.data)} {noun}" + (f" ({', '.join(names)})" if names else "")
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from imgpipe.values.table import Table
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
@@ -18,6 +20,11 @@ class Model:
     method: str
     arrays: Mapping[str, np.ndarray]
     features: str = ""
+
+    def summary(self) -> Table:
+        return Table(
+            {"array": list(self.arrays), "shape": [str(each.shape) for each in self.arrays.values()]}
+        )
 
     def __repr__(self) -> str:
         return f"<Model {self.method} ({', '.join(self.arrays)})>"

@@ -49,7 +49,7 @@ def _axes_of(array: Any) -> tuple[str, ...]:
 
 def as_stack(image: Image) -> Image:
     """A 2D image is one item, with its channels averaged. A volume or a series has an item for each plane."""
-    if image.leading_axis == "item":
+    if image.is_stack:
         return image
     data = image.data
     if len(image.shape) == 2 and image.leading_axis in (None, "channel"):

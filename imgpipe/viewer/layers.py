@@ -85,6 +85,11 @@ def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
     ]
 
 
+def drawable(image: Image) -> Image:
+    """Features become one picture, with a row for each item."""
+    return Image(image.data, axes=("y", "x")) if image.is_stack and image.data.ndim == 2 else image
+
+
 def stacked(contents: Iterable[tuple[list[LayerData], bool]]) -> list[LayerData]:
     """From each image's layers and whether they are visible. Labels go above the images."""
     layers = [

@@ -15,7 +15,7 @@ from imgpipe.engine.inputs import load_inputs, workload
 from imgpipe.errors import ImgpipeError, ImplausibleError, collect_warnings, explain
 from imgpipe.pipeline import Link, Pipeline, Plan
 from imgpipe.values import Image, Model, Table, Value
-from imgpipe.viewer.layers import LayerData, layers_of
+from imgpipe.viewer.layers import LayerData, drawable, layers_of
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 
@@ -148,10 +148,6 @@ def _content(request: Request, title: str, value: Value) -> list[LayerData] | Ta
     if isinstance(value, Table):
         return value
     if isinstance(value, Model):
-        return Table(
-            {"array": list(value.arrays), "shape": [str(each.shape) for each in value.arrays.values()]}
-        )
-    if value.leading_axis == "item" and value.data.ndim == 2:  # features, as one picture
-        value = Image(value.data, axes=("y", "x"))
+        return value.summary()
     space = request.space or Space(request.sources[next(iter(request.plan.inputs))].image)
-    return layers_of(Source.of(title, value), space, title)
+    return layers_of(Source.of(title, drawable(value)), space, title)

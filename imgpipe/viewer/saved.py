@@ -21,7 +21,7 @@ from imgpipe.results.tables import read_table
 from imgpipe.values import Table
 from imgpipe.values.conform import as_kind
 from imgpipe.values.stacks import as_stack
-from imgpipe.viewer.layers import LayerData, layers_of, shown_at_first
+from imgpipe.viewer.layers import LayerData, drawable, layers_of, shown_at_first
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
 
@@ -80,6 +80,10 @@ class SavedResults:
         paths = [_place(home, record.case, file) for file in record.files if file != PICTURE_FILE]
         echoed = [name for name, link in record.pipeline["outputs"].items() if link in record.inputs]
         paths = [path for path in paths if io.stem(path) not in echoed]
+        for path in [path for path in paths if path.suffix == ".npz"]:
+            with suppress(DataError):  # or else it is a stack
+                case.tables[path.stem] = io.read_model(path).summary()
+                paths.remove(path)
         entities = record.case.removesuffix("T1w") if record.case.endswith("_T1w") else ""  # of BIDS names
         with ThreadPoolExecutor() as pool:
             inputs = {
@@ -95,8 +99,7 @@ class SavedResults:
         for layers, reads in (case.inputs, inputs), (case.results, images):
             for title, read in reads.items():
                 try:
-                    if not (source := read.result()):
-                        continue
+                    source = read.result()
                     case.space = case.space or Space(source.image)
                     layers[title] = layers_of(source, case.space, title)
                 except ImgpipeError as error:
@@ -124,19 +127,9 @@ def _place(home: Path, case: str, file: str) -> Path:
     return (derivative_path(home.parent.parent, case, file) if in_bids else None) or home / file
 
 
-def _read_result(path: Path) -> Source | None:
-    """None for a model, and for features."""
-    if path.suffix == ".npz":
-        with suppress(DataError):
-            io.read_model(path)
-            return None
+def _read_result(path: Path) -> Source:
     with collect_warnings():
-        image = io.read(path)
-    return (
-        None
-        if image.data.ndim == 2 and image.leading_axis == "item"
-        else Source.of(io.stem(path), image, path)
-    )
+        return Source.of(io.stem(path), drawable(io.read(path)), path)
 
 
 def _read_input(record: Record, name: str, problems: list[str]) -> Source:

@@ -51,29 +51,53 @@ def fit_kernel_ridge(
 ) -> dict[str, np.ndarray]:
     """Least squares with a Gaussian kernel on principal components, around some of the rows (Nyström).
 
-    It takes time in proportion to the rows. Sums are in float64, since they square the condition number.
+    A quarter of the centres are drawn from all rows. The rest are among those that a fit on the first ones
+    finds hardest, which does as well as twice as many at random.
     """
-    xp, classes = namespace(features), int(answers.max()) + 1
+    xp = namespace(features)
     mean = features.mean(axis=0, dtype=np.float64)
     centred = (features[block] - mean for block in _blocks(features, features.shape[1]))
     variances, axes = xp.linalg.eigh(sum(part.T @ part for part in centred) / len(features))
     spread = float(variances[-components:].sum())
     model = {"mean": mean, "projection": axes[:, ::-1][:, :components] * (gamma / (spread or 1)) ** 0.5}
     model = {name: array.astype(np.float32) for name, array in model.items()}
-    points = (features - model["mean"]) @ model["projection"]
-    model["centres"] = points[xp.asarray(_spread_over_classes(answers, centres))]
-    chosen, targets = model["centres"].astype(np.float64), xp.asarray(answers)
-
-    system = _similarities(chosen, chosen)
-    system.reshape(-1)[:: len(system) + 1] += _JITTER
-    system *= ridge
-    wanted = xp.zeros((len(chosen), classes))
-    for block in _blocks(points, len(chosen) // 4 + 1):  # larger ones, since each adds to the whole system
-        near = _similarities(points[block].astype(np.float64), chosen)
-        system += near.T @ near
-        wanted += near.T @ (targets[block, None] == xp.arange(classes)).astype(np.float64)
-    model["weights"] = xp.linalg.solve(system, wanted).astype(np.float32)
+    points, classes = (features - model["mean"]) @ model["projection"], xp.asarray(answers)
+    model["centres"] = points
+    if len(points) > centres:
+        chosen = _spread_over_classes(answers, min(centres, max(centres // 4, answers.max() + 1)))
+        first = points[xp.asarray(chosen)]
+        order = _margins(points, classes, first, _weights(points, classes, first, ridge)).argsort(
+            kind="stable"
+        )
+        # Not only the very hardest, which in a large set are its wrong labels.
+        hard = order[~np.isin(order, chosen)][: max(centres - len(chosen), len(points) // 8)]
+        more = np.random.default_rng(0).permutation(np.sort(hard))[: centres - len(chosen)]
+        model["centres"] = points[xp.asarray(np.union1d(chosen, more))]
+    model["weights"] = _weights(points, classes, model["centres"], ridge)
     return {name: to_host(array) for name, array in model.items()}
+
+
+def _weights(points: Array, classes: Array, centres: Array, ridge: float) -> Array:
+    """In float64, since the normal equations square the condition number."""
+    xp, centres = namespace(points), centres.astype(np.float64)
+    system, numbers = ridge * _similarities(centres, centres), xp.arange(int(classes.max()) + 1)
+    system.reshape(-1)[:: len(system) + 1] += ridge * _JITTER
+    wanted = xp.zeros((len(centres), len(numbers)))
+    for block in _blocks(points, len(centres) // 2 + 1):
+        near = _similarities(points[block].astype(np.float64), centres)
+        system += near.T @ near
+        wanted += near.T @ (classes[block, None] == numbers).astype(np.float64)
+    return xp.linalg.solve(system, wanted).astype(np.float32)
+
+
+def _margins(points: Array, classes: Array, centres: Array, weights: Array) -> np.ndarray:
+    """By how much each row's own class beats the best other."""
+    xp, margins = namespace(points), []
+    for block in _blocks(points, max(weights.shape)):
+        outputs = _similarities(points[block], centres) @ weights
+        is_own = classes[block, None] == xp.arange(weights.shape[1])
+        margins.append((outputs * is_own).sum(axis=1) - xp.where(is_own, -np.inf, outputs).max(axis=1))
+    return to_host(xp.concatenate(margins))
 
 
 def predict_kernel_ridge(features: Array, model: Arrays) -> np.ndarray:

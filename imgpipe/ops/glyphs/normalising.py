@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from imgpipe.compute import Array, namespace
-from imgpipe.compute.language import Floats, Numbers, Single, f32
+from imgpipe.compute.language import Numbers, Single, f32
 from imgpipe.dialect import bulk
 from imgpipe.dialect.batches import empty_batch
 from imgpipe.ops.glyphs.polarity import has_dark_ink
@@ -21,7 +21,7 @@ _FEW_PIXELS = 1 << 22
 
 
 def normalise(glyphs: Array, size: int, slant: float, dark_ink: bool | None = None) -> Array:
-    """Ink from 0 to 1, in squares of that size. `slant` is the share of the lean to take out."""
+    """Ink from 0 to 255, in squares of that size. `slant` is the share of the lean to take out."""
     xp, shape = namespace(glyphs), glyphs.shape[1:]
     canvases = glyphs.view(np.uint8) if glyphs.dtype == bool else glyphs
     side = 1 << (max(*shape, 32) - 1).bit_length()
@@ -32,7 +32,7 @@ def normalise(glyphs: Array, size: int, slant: float, dark_ink: bool | None = No
     paper, ink = xp.where(is_dark, high, low), xp.where(is_dark, low, high)
     # Samples for each pixel along each axis, so that no thin line is missed
     taps = min(max(shape) // (3 * size) + 1, _MOST_TAPS)
-    out = empty_batch(glyphs, (size, size), np.float32)
+    out = empty_batch(glyphs, (size, size), np.uint8)
     _draw(canvases, shape, paper, ink, slant, tuple(f32((n + 0.5) / taps) for n in range(taps)), out)
     return out
 
@@ -110,7 +110,7 @@ def _draw(
     ink: Single,
     slant: float,
     taps: tuple[Single, ...],
-    out: Floats,
+    out: Numbers,
 ) -> None:
     shape = _inside(shape, glyph)
     paper = _above_noise(glyph, shape, paper, ink)
@@ -131,7 +131,7 @@ def _draw(
                     drop = (i - f32(len(out) / 2) + tap_y) * step_y
                     shift = (j - f32(len(out) / 2) + tap_x) * step_x + shear * drop
                     total += _between(glyph, shape, middle_y + drop, middle_x + shift, paper, gain)
-            out[i, j] = total / len(taps) ** 2
+            out[i, j] = min(max(total * (255 / len(taps) ** 2) + 0.5, 0), 255)
 
 
 def _between(glyph: Numbers, shape: Shape, y: Single, x: Single, paper: Single, gain: Single) -> Single:
