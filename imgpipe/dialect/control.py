@@ -98,13 +98,9 @@ class Function(Expressions):
             case ast.Expr(value):
                 self.value(value)
             case ast.Assign(targets, value):
-                found = self.value(value)
-                for target in targets:
-                    self._assign(
-                        target, self._snapshot(found) if isinstance(found, Items) or targets[1:] else found
-                    )
+                self._assign_all(targets, self.value(value))
             case ast.AnnAssign(target, _, ast.expr() as value):
-                self._assign(target, self.value(value))
+                self._assign_all([target], self.value(value))
             case ast.AugAssign(ast.Subscript() as target, operator, value) if type(operator) in SYMBOLS:
                 place = self._place(target)
                 old = as_number(place if place.shape else place.load(self.program))
@@ -134,6 +130,12 @@ class Function(Expressions):
             case _:
                 raise RefusalError(f"A kernel cannot use '{ast.unparse(node).split()[0].rstrip(':')}'.")
         return True
+
+    def _assign_all(self, targets: list[ast.expr], value: Any) -> None:
+        """The value may be made of the variables that it goes to."""
+        value = self._snapshot(value) if isinstance(value, Items) or targets[1:] else value
+        for target in targets:
+            self._assign(target, value)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         match target:
@@ -217,7 +219,7 @@ class Function(Expressions):
         entry = before | {
             name: self._merged(name, [before[name]], True) for name in before if name in changing
         }
-        self.names = entry = {name: value for name, value in entry.items() if value is not None}
+        entry = {name: value for name, value in entry.items() if value is not None}
         self.names = dict(entry)
         self._loops.append(loop)
         with self.program.nested() as body:
@@ -231,7 +233,7 @@ class Function(Expressions):
                     loop.breaks.append(entry)
             laps = [*([self.names] if self._block(node.body) else []), *loop.continues]
         self._loops.pop()
-        if lost := [name for name in entry if name not in self._joined([entry, *laps])]:
+        if lost := sorted(entry.keys() - self._joined([entry, *laps]).keys()):
             raise RefusalError(f"'{lost[0]}' must hold as many numbers each time round this loop.")
         trips = sequence and _trips(sequence)
         self.program.emit(Statement(head, body, trips=trips or _likely_trips(sequence)))

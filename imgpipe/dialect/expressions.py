@@ -27,18 +27,10 @@ from imgpipe.dialect.numbers import (
 from imgpipe.dialect.program import Program, Statement
 from imgpipe.errors import UsageError
 
-SYMBOLS: dict[type, str] = {
-    **{
-        ast.Add: "+",
-        ast.Sub: "-",
-        ast.Mult: "*",
-        ast.Div: "/",
-        ast.FloorDiv: "//",
-        ast.Mod: "%",
-        ast.Pow: "**",
-    },
-    **{ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
+_OPERATORS = "Add Sub Mult Div FloorDiv Mod Pow LShift RShift BitAnd BitOr BitXor Lt LtE Gt GtE Eq NotEq"
+_SPELLINGS = "+ - * / // % ** << >> & | ^ < <= > >= == !="
+SYMBOLS = {
+    getattr(ast, name): symbol for name, symbol in zip(_OPERATORS.split(), _SPELLINGS.split(), strict=True)
 }
 _LONGEST_CODE = 200  # both compilers recurse on an expression
 

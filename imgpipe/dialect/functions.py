@@ -16,6 +16,7 @@ from imgpipe.dialect.numbers import (
     Number,
     RefusalError,
     as_number,
+    as_whole,
     chosen,
     constant,
     converted,
@@ -152,6 +153,11 @@ def _sign(program: Program, given: Any) -> Number:
     return chosen(_is_nan(program, number), number, sign)
 
 
+def _bit_count(program: Program, given: Any) -> Number:
+    as_whole(given, "A number whose bits are counted")
+    return whole(f"bit_count({converted(_abs(program, given), Kind.UINT).code})", 0, 64)
+
+
 def _length(program: Program, array: Any) -> Number:
     if not getattr(array, "shape", None):
         raise RefusalError("Only a tuple, a shared array or an item of a batch has a length.")
@@ -205,6 +211,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.minimum: lambda program, a, b: _minimum(program, a, b),
     np.maximum: lambda program, a, b: _maximum(program, a, b),
     np.clip: lambda program, a, low, high: _minimum(program, _maximum(program, a, low), high),
+    np.bitwise_count: _bit_count,
     np.sign: _sign,
     np.square: lambda program, a: _operator("**")(program, a, constant(2)),
     np.where: _where,

@@ -98,6 +98,15 @@ def whole_power(base: u64, exponent: u64) -> u64:
 
 
 @helper
+def bit_count(word: u64) -> i64:
+    """In the form that LLVM knows an instruction for."""
+    pairs = word - ((word >> u64(1)) & u64(0x5555555555555555))
+    fours = (pairs & u64(0x3333333333333333)) + ((pairs >> u64(2)) & u64(0x3333333333333333))
+    eights = (fours + (fours >> u64(4))) & u64(0x0F0F0F0F0F0F0F0F)
+    return i64((eights * u64(0x0101010101010101)) >> u64(56))
+
+
+@helper
 def wide_exp(power: f64) -> f64:
     """To 1e-11, over float32's range. Unlike C's, it vectorises and rounds alike on both devices."""
     x = min(max(power, f64(-110)), f64(110))

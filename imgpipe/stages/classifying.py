@@ -1,6 +1,8 @@
 """Stages that fit a classifier to features, apply it, and judge it."""
 
 from collections import Counter
+from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Literal
 
 import numpy as np
@@ -8,13 +10,16 @@ from pydantic import Field
 
 from imgpipe.compute import Array, namespace
 from imgpipe.errors import DataError, plural, warn
-from imgpipe.ops.glyphs import classifiers
 from imgpipe.stages.declare import stage
 from imgpipe.values import Model, Stack, Table
 from imgpipe.values.stacks import Label, as_label, in_order, labels_of
 
 _MOST_FEATURES, _MOST_CLASSES = 8192, 10_000
-_PREDICT = {"hamming": classifiers.predict_hamming, "kernel_ridge": classifiers.predict_kernel_ridge}
+# The shape of each method's arrays. A letter stands for one length throughout.
+_SHAPES = {
+    "hamming": {"thresholds": "f", "patterns": "nb", "answers": "n"},
+    "kernel_ridge": {"mean": "f", "projection": "fc", "centres": "nc", "weights": "nk"},
+}
 
 
 @stage(effort=3)
@@ -49,10 +54,8 @@ def fit_classifier(
     if unlabelled := int((answers < 0).sum()):
         warn(f"It leaves out {plural(unlabelled, 'item')} with no label.")
         rows, answers = rows[namespace(rows).asarray(answers >= 0)], answers[answers >= 0]
-    if method == "hamming":
-        arrays = classifiers.fit_hamming(rows, answers)
-    else:
-        arrays = classifiers.fit_kernel_ridge(rows, answers, components, centres, gamma, ridge)
+    settings = (components, centres, gamma, ridge) if method == "kernel_ridge" else ()
+    arrays = _module(method).fit(rows, answers, *settings)
     return Model(method, {"classes": np.array(list(map(str, classes))), **arrays}, _origin(features))
 
 
@@ -72,7 +75,7 @@ def classify(features: Stack, model: Model) -> Table:
             "Give both pipelines the same settings."
         )
     classes = np.array(list(map(as_label, model.arrays["classes"].tolist())), object)
-    predicted = classes[_PREDICT[model.method](rows, model.arrays)]
+    predicted = classes[_module(model.method).predict(rows, model.arrays)]
     if strangers := in_order(set(labels_of(features)) - set(classes)):
         warn(f"The model does not know {plural(len(strangers), 'label')}, such as '{strangers[0]}'.")
     return Table(
@@ -117,6 +120,10 @@ def confusion(predictions: Table, most: Annotated[int, Field(ge=2, le=200)] = 10
     return Table({"label": classes, **columns}, note=note, is_matrix=True)
 
 
+def _module(method: str) -> ModuleType:
+    return import_module(f"imgpipe.ops.glyphs.{method}")
+
+
 def _pairs(predictions: Table) -> Counter[tuple[Label, Label]]:
     if "predicted" not in predictions.columns:
         raise DataError("'predictions' must be a table from classify.")
@@ -143,7 +150,7 @@ def _rows(features: Stack) -> Array:
 def _feature_count(model: Model) -> int:
     """A model comes from a file, so all its arrays are checked."""
     arrays, lengths = model.arrays, dict[str, int]()
-    shapes = {"classes": "k", **classifiers.SHAPES.get(model.method, {"": ""})}
+    shapes = {"classes": "k", **_SHAPES.get(model.method, {"": ""})}
     is_whole = all(
         name in arrays
         and arrays[name].ndim == len(letters)
@@ -153,6 +160,10 @@ def _feature_count(model: Model) -> int:
         )
         for name, letters in shapes.items()
     )
-    if not is_whole or ("answers" in shapes and not np.isin(arrays["answers"], range(lengths["k"])).all()):
+    if is_whole and model.method == "hamming":
+        is_whole = lengths["b"] == -(-lengths["f"] // 8) and bool(
+            np.isin(arrays["answers"], range(lengths["k"])).all()
+        )
+    if not is_whole:
         raise DataError(f"The model ({model.method}) is damaged, or not from fit_classifier.")
     return lengths["f"]

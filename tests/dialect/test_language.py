@@ -32,6 +32,7 @@ WHOLE = [
 ]
 WHOLE += ["abs(a)", "a // 8", "a % 8", "a // 7", "a % 7", "a << 9", "a >> 3", "a**3", "a ** (b & 127)"]
 WHOLE += ["a < b", "a == b", "np.uint8(a)", "np.int32(a)", "np.sign(a)", "np.minimum(a, b)"]
+WHOLE += ["np.bitwise_count(a)"]
 REAL = ["a + b", "a - b", "a * b + a", "a / b", "a % b", "a * 0.1", "a * 3", "a**2", "-a", "abs(a)", "a <= b"]
 REAL += ["np.minimum(a, b)", "np.maximum(a, b)", "np.sqrt(a)", "np.floor(a)", "np.ceil(a)", "np.rint(a)"]
 REAL += ["np.trunc(a)", "np.isnan(a)", "np.isfinite(a)", "np.isinf(a)", "np.sign(a)", "np.float32(a)"]
@@ -190,7 +191,10 @@ def test_helpers_tuples_and_loops_over_things(put):
             total = 10 * total + place * value + first_above(row)[0]
         for y, x in steps:
             total += weights[y, x] * item[y][x] * weights.shape[0]
-        j = height - 1
+        total = again = total + 1
+        pair = total, again
+        pair: tuple = pair[1] * 2, pair[0]
+        total, j = pair[0] - pair[1], height - 1
         while j >= 0 and item[j, 0] < 8:  # which must not look at item[-1]
             j -= 1
         return total, j, max(divmod(total, 7))

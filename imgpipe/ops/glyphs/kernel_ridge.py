@@ -1,7 +1,4 @@
-"""Classifiers as matrix products: BLAS and LAPACK on the CPU, cuBLAS and cuSOLVER on a GPU.
-
-Fitting gives named arrays. Predicting takes those, and gives the number of each row's class.
-"""
+"""Kernel ridge regression as matrix products: BLAS and LAPACK, or on a GPU cuBLAS and cuSOLVER."""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,14 +7,8 @@ import numpy as np
 from imgpipe.compute import Array, namespace, to_host
 from imgpipe.compute.interrupts import stop_if_interrupted
 
-Arrays = Mapping[str, np.ndarray]
 _CELLS = 1 << 23  # of one block of similarities, which bounds the memory
 _JITTER = 1e-6  # of the ridge, so that repeated glyphs leave the system solvable
-# The shape of each array. A letter stands for one length throughout.
-SHAPES = {
-    "hamming": {"thresholds": "f", "patterns": "nb", "answers": "n"},
-    "kernel_ridge": {"mean": "f", "projection": "fc", "centres": "nc", "weights": "nk"},
-}
 
 
 def _blocks(rows: Array, against: int) -> Iterator[slice]:
@@ -27,26 +18,7 @@ def _blocks(rows: Array, against: int) -> Iterator[slice]:
         yield slice(start, start + step)
 
 
-def fit_hamming(features: Array, answers: np.ndarray) -> dict[str, np.ndarray]:
-    """Stores each row as bits: whether each feature is above its median."""
-    thresholds = namespace(features).median(features, axis=0)
-    patterns = np.packbits(to_host(features > thresholds), axis=1)
-    return {"thresholds": to_host(thresholds), "patterns": patterns, "answers": answers.astype(np.int32)}
-
-
-def predict_hamming(features: Array, model: Arrays) -> np.ndarray:
-    """The class of the nearest stored pattern, and of the first among equals."""
-    xp = namespace(features)
-    bits = np.unpackbits(model["patterns"], axis=1, count=features.shape[1])
-    signs, thresholds = xp.asarray(bits).astype(np.float32) - np.float32(0.5), xp.asarray(model["thresholds"])
-    nearest = [
-        (((features[block] > thresholds) - np.float32(0.5)) @ signs.T).argmax(axis=1)
-        for block in _blocks(features, len(signs))
-    ]
-    return model["answers"][to_host(xp.concatenate(nearest))]
-
-
-def fit_kernel_ridge(
+def fit(
     features: Array, answers: np.ndarray, components: int, centres: int, gamma: float, ridge: float
 ) -> dict[str, np.ndarray]:
     """Least squares with a Gaussian kernel on principal components, around some of the rows (Nyström).
@@ -100,9 +72,11 @@ def _margins(points: Array, classes: Array, centres: Array, weights: Array) -> n
     return to_host(xp.concatenate(margins))
 
 
-def predict_kernel_ridge(features: Array, model: Arrays) -> np.ndarray:
+def predict(features: Array, model: Mapping[str, np.ndarray]) -> np.ndarray:
     xp = namespace(features)
-    mean, projection, centres, weights = (xp.asarray(model[name]) for name in SHAPES["kernel_ridge"])
+    mean, projection, centres, weights = (
+        xp.asarray(model[name]) for name in ("mean", "projection", "centres", "weights")
+    )
     best = [
         (_similarities((features[block] - mean) @ projection, centres) @ weights).argmax(axis=1)
         for block in _blocks(features, max(weights.shape))
