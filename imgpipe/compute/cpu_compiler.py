@@ -243,14 +243,29 @@ def _pinned(typing_context: Any, value: Any) -> Any:
     return value(value), generate
 
 
-@intrinsic
-def _stay_rolled(typing_context: Any) -> Any:
-    """LLVM takes the hint on the branch that closes a loop, which Numba has yet to make."""
+class _Distinct(ir.MDValue):
+    def descr(self, buffer: list[str]) -> None:
+        buffer.append("distinct ")
+        super().descr(buffer)
+
+
+def _loop_hint(is_parallel: bool) -> Any:
+    """LLVM takes hints on the branch that closes a loop, which Numba has yet to make."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
-        loop = ir.MDValue(builder.module, [], str(len(builder.module.metadata)))
-        loop.operands = loop, hint
+        module = builder.module
+        hints = [module.add_metadata(["llvm.loop.unroll.disable"])]
+        if is_parallel:
+            group = _Distinct(module, [], str(len(module.metadata)))
+            hints.append(module.add_metadata(["llvm.loop.parallel_accesses", group]))
+            for access in (each for block in builder.function.blocks for each in block.instructions):
+                is_element = access.opname in ("load", "store") and not isinstance(
+                    access.operands[-1], ir.AllocaInstr
+                )
+                if is_element and "llvm.access.group" not in access.metadata:  # or it is an earlier loop's
+                    access.set_metadata("llvm.access.group", group)
+        loop = _Distinct(module, [], str(len(module.metadata)))
+        loop.operands = loop, *hints
 
         def branch(target: Any) -> Any:
             del builder.branch
@@ -261,7 +276,7 @@ def _stay_rolled(typing_context: Any) -> Any:
         builder.branch = branch
         return context.get_dummy_value()
 
-    return types.none(), generate
+    return intrinsic(lambda typing_context: (types.none(), generate))
 
 
 @intrinsic
@@ -278,7 +293,8 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.compare_and_swap: _compare_and_swap,
     language.barrier: _barrier,
     language.group_barrier: _barrier,
-    language.stay_rolled: _stay_rolled,
+    language.stay_rolled: _loop_hint(is_parallel=False),
+    language.side_by_side: _loop_hint(is_parallel=True),
     language.pinned: _pinned,
     language.fused: _fused,
     language.quotient: _quotient,

@@ -65,6 +65,11 @@ def stay_rolled() -> None:
     raise RuntimeError(_KERNELS_ONLY)
 
 
+def side_by_side() -> None:
+    """Like `stay_rolled`, with the promise that no turn of the loop touches another's elements."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
 def pinned(value: Any) -> Any:
     """An element as it is now, for one that is read under a condition and may then be written.
 

@@ -92,7 +92,7 @@ class Lanes:
             is_truth = self.spread[name] is Kind.BOOL
             loads.append(Statement(f"{name} = {name}_lanes[{LANE}]{' != 0' * is_truth}"))
             stores += [Statement(f"{name}_lanes[{LANE}] = {name}")] * (name in assigned)
-        return [*loads, *body, *stores, Statement("stay_rolled()")]
+        return [*loads, *body, *stores, Statement("side_by_side()")]
 
 
 def _names(block: Iterable[Statement]) -> set[str]:

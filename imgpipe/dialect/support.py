@@ -149,7 +149,9 @@ def single_power(base: f32, exponent: f32) -> f32:
     return float_from(0x7FC00000) if has_none else _copysign(result, base if is_odd else f32(1))
 
 
-_BUILT_IN = "f32 f64 i64 u64 float_from quotient pinned scratch group_scratch group_barrier stay_rolled"
+_BUILT_IN = (
+    "f32 f64 i64 u64 float_from quotient pinned scratch group_scratch group_barrier stay_rolled side_by_side"
+)
 SCOPE: dict[str, Any] = {
     "np": np,
     **{name: getattr(language, name) for name in _BUILT_IN.split()},
