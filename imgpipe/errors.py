@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -106,3 +107,10 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_fault(error: Exception, file: str) -> str:
+    """The error, and the last line of that file that it passed through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    cause = str(error) if isinstance(error, ImgpipeError) else f"{type(error).__name__}: {error}"
+    return f"{file}{f', line {lines[-1]}' if lines else ''}: {cause}"

@@ -1,14 +1,12 @@
 """Small inputs whose answers are known."""
 
-import itertools
-
 import numpy as np
 from hypothesis import strategies as st
 from scipy import ndimage
 
 from imgpipe import Image, ImgpipeError, read
-from imgpipe.compute import namespace
-from imgpipe.ops.chunks import Chunk
+from imgpipe.chunks import as_lazy, settled
+from imgpipe.chunks.driver import Driver
 
 SPACING = (2.0, 0.5, 0.8)
 T1 = (30.0, 90.0, 140.0)
@@ -34,33 +32,15 @@ def phantom():
     return scan, scan.with_data(truth > 0, "mask"), truth
 
 
-class Tiled:
-    """`Chunks` that hands an op its image one tile at a time."""
-
-    def __init__(self, tile, *arrays):
-        self.tile, self.arrays, self.shape = tile, arrays, arrays[0].shape[-3:]
-
-    def _chunks(self, halo):
-        spans = [
-            [(start, min(start + edge, length), length) for start in range(0, length, edge)]
-            for length, edge in zip(self.shape, self.tile, strict=True)
-        ]
-        for span in itertools.product(*spans):
-            core = tuple(slice(start, stop) for start, stop, _ in span)
-            box = tuple(slice(max(start - halo, 0), min(stop + halo, length)) for start, stop, length in span)
-            yield Chunk(tuple(array[(..., *box)].copy() for array in self.arrays), box, core)
-
-    def partials(self, function, halo=0):
-        return [function(chunk) for chunk in self._chunks(halo)]
-
-    def apply(self, function, halo=0):
-        merged = []
-        for chunk in self._chunks(halo):
-            pieces = function(chunk)
-            merged = merged or [namespace(p).empty(p.shape[:-3] + self.shape, p.dtype) for p in pieces]
-            for whole, piece in zip(merged, pieces, strict=True):
-                whole[(..., *chunk.core)] = piece[(..., *chunk.local(chunk.core))]
-        return Tiled(self.tile, *merged)
+def in_chunks(edges, device, function, *arrays, **options):
+    """Calls an op on lazy copies of the arrays, and loads what it returns."""
+    with Driver(edges, device, resident=True).driving():
+        found = function(
+            *(as_lazy(each) if isinstance(each, np.ndarray) else each for each in arrays), **options
+        )
+        if isinstance(found, tuple):
+            return type(found)(*(np.asarray(settled(each)) for each in found))
+        return np.asarray(settled(found))
 
 
 @st.composite

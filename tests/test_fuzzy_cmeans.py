@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from imgpipe import ImgpipeError, ImgpipeWarning
 from imgpipe.compute import device_of, to_host
 from imgpipe.ops import Clusters, fuzzy_cmeans
-from imgpipe.ops.clustering.fcm import Settings, cluster_chunks
-from tests.samples import T1, Tiled, nested_tissues, scan_of
+from tests.samples import T1, in_chunks, nested_tissues, scan_of
 
 FOR_MRI = {"bias": True, "spatial": 0.65, "robust": True}
 TRUTH = nested_tissues()
@@ -158,11 +157,12 @@ def test_the_spatial_term_outvotes_noise_but_not_across_thick_slices(cluster):
 
 @pytest.mark.parametrize("for_mri", [False, True])
 @pytest.mark.parametrize("tile", [(17, 40, 11), (8, 9, 36)])
-def test_chunked_equals_whole(cluster, put, for_mri, tile):
-    image = scan_of(TRUTH, noise=10)
-    settings = Settings(3, 2.0, for_mri, 0.65 * for_mri, for_mri, False, (1.0,), 1e-5, (1.0, 1.0, 1.0))
-    classified, centres, _ = cluster_chunks(Tiled(tile, put(image[None]), put(MASK)), settings)
-    whole = cluster(image, mask=MASK, **(FOR_MRI if for_mri else {}))
-    np.testing.assert_allclose(centres[:, 0], whole.centres, rtol=1e-6)
-    np.testing.assert_array_equal(to_host(classified.arrays[0]), whole.labels)
-    np.testing.assert_allclose(to_host(classified.arrays[1]), whole.memberships, atol=1e-5)
+def test_chunked_equals_whole(cluster, device, for_mri, tile):
+    image, options = scan_of(TRUTH, noise=10), FOR_MRI if for_mri else {}
+    found, whole = (
+        in_chunks(tile, device, fuzzy_cmeans, image, 3, MASK, **options),
+        cluster(image, 3, MASK, **options),
+    )
+    np.testing.assert_allclose(found.centres, whole.centres, rtol=1e-6)
+    np.testing.assert_array_equal(found.labels, whole.labels)
+    np.testing.assert_allclose(found.memberships, whole.memberships, atol=1e-5)

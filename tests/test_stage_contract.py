@@ -6,6 +6,8 @@ from scipy import ndimage
 
 from benchmarks.data import with_lesion
 from imgpipe import Image, ImgpipeError, Table
+from imgpipe.chunks import Lazy, as_lazy, settled
+from imgpipe.chunks.driver import Driver
 from imgpipe.compute import device_of, to_host
 from imgpipe.errors import collect_warnings
 from imgpipe.stages import all_stages, find_stage
@@ -167,20 +169,31 @@ def test_an_empty_mask_gives_nothing_or_names_the_cause(example, name, rank, dev
         assert bool(result.data.all()) if name == "invert_mask" else not result.data.any()
 
 
-@pytest.mark.parametrize("name", [name for name, stage in STAGES.items() if stage.halo is not None])
-def test_a_tile_with_its_halo_equals_the_whole(example, name):
-    ports, parameters = example(name)
-    halo, crop = STAGES[name].halo, find_stage("crop")
+@pytest.mark.parametrize("name", [name for name, stage in STAGES.items() if stage.runs_in_chunks])
+@pytest.mark.parametrize(
+    ("rank", "order", "edges", "gaps"),
+    [(3, "C", (17, 40, 11), False), (3, "F", (35,), True), (2, "C", (13, 7), True)],
+)
+def test_chunks_give_the_whole_images_result(example, name, rank, order, edges, gaps, device, monkeypatch):
+    ports, parameters = example(name, rank, device, order)
+    if gaps and images(ports)[0].kind == "intensity":
+        images(ports)[0].data[12:15, 13:15] = np.nan
+    whole = results(name, ports, parameters)
 
-    def tile(image, margin):
-        return crop(image, [9 - margin] * 3, [20 + margin] * 3)
+    def lazy(image):
+        return list(map(lazy, image)) if isinstance(image, list) else image.with_data(as_lazy(image.data))
 
-    tiles = {
-        key: [tile(each, halo) for each in given] if isinstance(given, list) else tile(given, halo)
-        for key, given in ports.items()
-    }
-    part = crop(results(name, tiles, parameters)[""], [halo] * 3, [11 + halo] * 3)
-    np.testing.assert_array_equal(part.data, tile(results(name, ports, parameters)[""], 0).data)
+    with Driver(edges, device, resident=True).driving(), monkeypatch.context() as patch:
+        patch.delattr(Lazy, "__array__")  # nothing may be loaded whole
+        found = results(name, {key: lazy(given) for key, given in ports.items()}, parameters)
+        assert all(
+            settled(value.data).size and value.is_lazy for value in found.values() if isinstance(value, Image)
+        )
+    found = {key: value.loaded() if isinstance(value, Image) else value for key, value in found.items()}
+    assert_agree(name, found, whole)
+    for key, value in whole.items():
+        if isinstance(value, Image) and name != "fuzzy_cmeans":
+            np.testing.assert_array_equal(found[key].data, to_host(value.data))
 
 
 @every_stage

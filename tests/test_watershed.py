@@ -10,9 +10,7 @@ from imgpipe import ImgpipeError, ImgpipeWarning
 from imgpipe.compute import device_of, to_device, to_host
 from imgpipe.errors import collect_warnings
 from imgpipe.ops import watershed
-from imgpipe.ops.flooding.watershed import flood_chunks
-from imgpipe.ops.grid import neighbour_steps
-from tests.samples import Tiled
+from tests.samples import in_chunks
 
 
 @pytest.fixture
@@ -112,13 +110,23 @@ def test_with_ties_memory_order_does_not_matter_and_regions_hold_their_marker(fl
         np.testing.assert_array_equal(grown, labels == label)
 
 
-@given(problems(levels=st.sampled_from([1, 3, 200]), ranks=(3,)), st.tuples(*[st.integers(4, 9)] * 3))
-def test_chunked_equals_whole(put, problem, tile):
-    heights, markers, mask, connectivity = problem
-    tiled = Tiled(tile, put(heights), put(markers), put(mask))
-    with collect_warnings():
-        (labels,) = flood_chunks(tiled, neighbour_steps(heights.shape, connectivity), invert=False).arrays
-        np.testing.assert_array_equal(to_host(labels), watershed(heights, markers, mask, connectivity))
+@given(problems(levels=st.sampled_from([1, 3, 200])), st.tuples(*[st.integers(2, 12)] * 3), st.booleans())
+def test_chunked_equals_whole(device, problem, edges, lines):
+    with collect_warnings() as whole_warnings:
+        whole = watershed(*problem, lines=lines)
+    with collect_warnings() as warnings:
+        np.testing.assert_array_equal(in_chunks(edges, device, watershed, *problem, lines=lines), whole)
+    assert warnings == whole_warnings
+
+
+def test_a_flood_that_winds_through_every_chunk_is_exact(device):
+    mask = np.ones((41, 40), bool)
+    mask[1::4, :-1] = mask[3::4, 1:] = False
+    markers = np.zeros(mask.shape, np.int32)
+    markers[0, 0], markers[-1, -1] = 1, 2
+    labels = in_chunks([16], device, watershed, np.zeros(mask.shape), markers, mask)
+    np.testing.assert_array_equal(labels, watershed(np.zeros(mask.shape), markers, mask))
+    assert abs((labels == 1).sum() - (labels == 2).sum()) <= 1
 
 
 @pytest.mark.parametrize("levels", [2, 16, 256, 10**6])

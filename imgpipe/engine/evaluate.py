@@ -14,9 +14,8 @@ from imgpipe.compute import Device
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.gpus import gpu_fault, release_gpu_memory
 from imgpipe.engine.cache import Entry, Store
-from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings
+from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings, describe_fault
 from imgpipe.pipeline import Link, Plan, Step
-from imgpipe.stages.plugins import describe_fault
 from imgpipe.values import Image, Value
 
 _REGIONS = ("mask", "labels")

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from imgpipe.compute import Array, helper, kernel, namespace
+from imgpipe.chunks import Chunk, Lazy, rewrite, summarise
+from imgpipe.compute import Array, helper, kernel, namespace, to_host
 from imgpipe.compute.language import Constants, Flags, Ints, atomic_add, atomic_min, i32, i64
 from imgpipe.ops.grid import image_edge
+from imgpipe.ops.seams import groups_of, seam_points
 
 _STRETCH = 256  # the longest run, so that a wide 2D image keeps a GPU busy
 
@@ -19,10 +21,36 @@ def largest_component(mask: Array, by_overlap_with: Array | None = None) -> Arra
 
 def fill_holes(mask: Array) -> Array:
     """Add the background that does not reach the image's edge."""
-    background, edge = ~mask, image_edge(mask)
-    run_start, weights, heaviest = _weigh_components(background, edge)
+    outside = _seams_outside(mask) if isinstance(mask, Lazy) else {0: np.empty(0, np.int64)}
+    return rewrite(_fill, mask, dtype=bool, closed=True, each=outside)[0]
+
+
+def _fill(chunk: Chunk) -> tuple[Array, None]:
+    background, outside = ~chunk.arrays[0], image_edge(chunk.arrays[0], chunk)
+    if chunk.own.size:
+        outside.ravel()[namespace(outside).asarray(chunk.own)] = True
+    run_start, weights, heaviest = _weigh_components(background, outside)
     heaviest.fill(-1)
-    return ~_select(background, run_start, weights, heaviest)
+    return ~_select(background, run_start, weights, heaviest), None
+
+
+def _seams_outside(mask: Lazy) -> dict[int, np.ndarray]:
+    """For each chunk, a voxel of each part of its background that reaches the edge through other chunks."""
+    points, owners, roots, on_edge = zip(*summarise(_background_at_seams, mask, closed=True), strict=True)
+    groups = groups_of(points, owners, list(map(len, roots)))
+    is_outside = np.zeros(sum(map(len, roots)), bool)
+    is_outside[np.concatenate(groups)[np.concatenate(on_edge)]] = True
+    return {
+        number: own[is_outside[group]] for number, (own, group) in enumerate(zip(roots, groups, strict=True))
+    }
+
+
+def _background_at_seams(chunk: Chunk) -> tuple[np.ndarray, ...]:
+    (mask,) = chunk.arrays
+    xp, points = namespace(mask), seam_points(chunk, mask, outside=True)
+    parent, weights, _ = _weigh_components(~mask, image_edge(chunk.arrays[0], chunk))
+    roots, owners = np.unique(to_host(parent[parent[xp.asarray(points)]]), return_inverse=True)
+    return chunk.in_image(points), owners, roots, to_host(weights[xp.asarray(roots)]) > 0
 
 
 def _weigh_components(mask: Array, counted: Array) -> tuple[Array, Array, Array]:

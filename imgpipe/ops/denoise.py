@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
+from imgpipe.chunks import local
 from imgpipe.compute import Array, Kernel, batch_size, kernel, namespace, ndimage
 from imgpipe.compute.language import Constants, Floats, Ints, f32, float_from, scratch
 from imgpipe.compute.maths import INFINITY_BITS, exp2, is_finite
 from imgpipe.errors import UsageError
 from imgpipe.ops.grid import Layout, as_float32, count_undefined, every_nth, strides_of
-from imgpipe.ops.separable import gaussian
+from imgpipe.ops.separable import gaussian, gaussian_reach
 
 MAX_NEIGHBOURS = 2500
 _GUIDE_SIGMA = 0.7  # voxels
@@ -48,12 +49,12 @@ def _clamp_to_neighbours(
 def median(image: Array, radii: Sequence[float]) -> Array:
     """Over an ellipsoid with these radii in voxels. NaN voxels stay NaN, and count as their surroundings."""
     xp, footprint = namespace(image), _ellipsoid(radii)
-    if image.dtype.kind == "f" and count_undefined(values := as_float32(image)):
-        defined = xp.isfinite(values)
+    values = as_float32(image) if image.dtype == np.float16 else image
+    if image.dtype.kind == "f" and count_undefined(as_float32(image)):
+        defined = xp.isfinite(as_float32(image))
         nearest = ndimage(image).distance_transform_edt(~defined, return_distances=False, return_indices=True)
         filled = values[tuple(nearest)] if defined.any() else xp.zeros_like(values)
-        return xp.where(defined, median(filled, radii), np.float32("nan"))
-    values = as_float32(image) if image.dtype == np.float16 else image
+        return xp.where(defined, median(filled, radii), values.dtype.type("nan"))
     return ndimage(image).median_filter(values, footprint=xp.asarray(footprint))
 
 
@@ -62,7 +63,7 @@ def bilateral(image: Array, sigmas: Sequence[float], strength: float) -> Array:
 
     `strength` is the contrast that counts as alike, in standard deviations of the noise.
     """
-    layout, xp = Layout(image), namespace(image)
+    layout = Layout(image)
     volume = layout.volume(as_float32(image), "image")
     sigmas = [
         sigma * (length > 1) for sigma, length in zip(layout.per_axis(sigmas, 0.0), volume.shape, strict=True)
@@ -71,9 +72,15 @@ def bilateral(image: Array, sigmas: Sequence[float], strength: float) -> Array:
     if not noise or not max(sigmas):
         return layout.restore(volume)
     footprint = _ellipsoid([2 * sigma for sigma in sigmas])
-    margins = [(length // 2,) * 2 for length in footprint.shape]
+    halo = [length // 2 + gaussian_reach(_GUIDE_SIGMA) for length in footprint.shape]
+    averaged = partial(_bilateral, sigmas, footprint, strength * noise)
+    return layout.restore(local(averaged, volume, dtype=np.float32, halo=halo))
+
+
+def _bilateral(sigmas: Sequence[float], footprint: np.ndarray, alike: float, volume: Array) -> Array:
+    xp, margins = namespace(volume), [(length // 2,) * 2 for length in footprint.shape]
     guide = gaussian(volume, [_GUIDE_SIGMA * sigma / max(sigmas) for sigma in sigmas])
-    guide *= np.float32(math.sqrt(math.log2(math.e) / 2) / (strength * noise))
+    guide *= np.float32(math.sqrt(math.log2(math.e) / 2) / alike)
     padded, guide = (xp.pad(each, margins, "symmetric") for each in (volume, guide))
     moves, strides = np.argwhere(footprint), strides_of(padded.shape)
     centre = np.array(footprint.shape) // 2
@@ -83,7 +90,7 @@ def bilateral(image: Array, sigmas: Sequence[float], strength: float) -> Array:
     block = min(_BLOCK, batch_size(volume))
     extent = *volume.shape[:2], -(-volume.shape[2] // block)
     _mean_of_alike(block)(extent, volume.shape, strides, int(centre @ strides), *taps, padded, guide, out)
-    return layout.restore(out)
+    return out
 
 
 @cache

@@ -1,9 +1,12 @@
 """The exact Euclidean distance transform, and the morphology that follows from it."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from imgpipe.chunks import along_lines, fuses, local
 from imgpipe.compute import Array, batch_size, helper, kernel, namespace
 from imgpipe.compute.language import Flags, Floats, Ints, f32, float_from, i64
 from imgpipe.compute.maths import INFINITY_BITS
@@ -20,34 +23,43 @@ def distance(mask: Array, spacing: Sequence[float]) -> Array:
     >>> distance(np.array([0, 1, 1, 1, 0], bool), [2.0]).tolist()
     [0.0, 2.0, 4.0, 2.0, 0.0]
     """
-    layout, xp, finest = Layout(mask), namespace(mask), min(spacing)
+    layout, finest = Layout(mask), min(spacing)
     volume = layout.mask(mask)
     sizes = layout.per_axis([size / finest for size in spacing], 1.0)
     # The slowest axis goes first, so that a CPU scans many lines at once in vector registers.
-    first, *others = [axis for axis in range(3) if volume.shape[axis] > 1] or [2]
-    current, batch = xp.empty(volume.shape, np.float32), batch_size(volume)
-    lines = strides_of(volume.shape)[first]
-    _scan(-(-lines // batch), batch, lines, volume.shape[first], sizes[first], volume, current)
-    spare, batch = xp.empty_like(current), min(batch, _LINES_PER_STACK)
-    for axis in others:
-        length, stride = volume.shape[axis], strides_of(volume.shape)[axis]
+    axes = [axis for axis in range(3) if volume.shape[axis] > 1] or [2]
+    for axis in axes:
+        along = partial(_along, axis, sizes[axis], finest if axis == axes[-1] else None)
+        volume = along_lines(along, volume, axis, np.float32)
+    return layout.restore(volume)
+
+
+def _along(axis: int, size: float, unit: float | None, volume: Array) -> Array:
+    """From a mask, or squared distances, to those with one more axis. With a unit, to their roots."""
+    xp, batch = namespace(volume), batch_size(volume)
+    length, stride = volume.shape[axis], strides_of(volume.shape)[axis]
+    out = xp.empty(volume.shape, np.float32)
+    if volume.dtype == bool:
+        _scan(-(-stride // batch), batch, stride, length, size, volume, out)
+    else:
         outer, inner = xp.arange(0, volume.size, length * stride), xp.arange(stride)
-        starts = (outer[:, None] + inner).ravel()
+        starts, batch = (outer[:, None] + inner).ravel(), min(batch, _LINES_PER_STACK)
         # A CPU thread takes many whole lines. A GPU thread takes the runs that begin in part of one.
         part = length if batch > 1 else _GPU_PART
         stacks = xp.empty((-(-starts.size // batch), 2 * length + 2), np.int32)
-        shares = batch, starts.size, part, starts
-        line = length, stride, sizes[axis] ** 2
-        _lower_envelopes((1, len(stacks), -(-length // part)), *shares, *line, current, stacks, spare)
-        current, spare = spare, current
-    _take_root(current.size, finest, current)
-    return layout.restore(current)
+        shares, line = (batch, starts.size, part, starts), (length, stride, size**2)
+        _lower_envelopes((1, len(stacks), -(-length // part)), *shares, *line, volume, stacks, out)
+    if unit is not None:
+        _take_root(out.size, unit, out)
+    return out
 
 
 def dilate(mask: Array, radii: Sequence[float]) -> Array:
     """By an ellipsoid with these radii in voxels."""
     if not min(radii):
         return mask
+    if fuses(mask, halo := list(map(math.ceil, radii))):
+        return local(partial(dilate, radii=radii), mask, dtype=bool, halo=halo)
     return distance(~mask, [1 / radius for radius in radii]) <= np.float32(_ROUNDING)
 
 

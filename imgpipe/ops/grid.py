@@ -3,10 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
+from imgpipe.chunks import Box, Chunk, Lazy, as_array, as_lazy, kept, local, summarise
+from imgpipe.chunks.boxes import hull
 from imgpipe.compute import Array, device_of, helper, kernel, namespace, to_device, to_host
 from imgpipe.compute.devices import memory_order
 from imgpipe.compute.language import Constants, Flags, Floats, Sums, f32
@@ -28,22 +31,25 @@ class Layout:
             raise DataError(f"The image has shape {image.shape}, but needs one to three axes, none empty.")
         self.shape = image.shape
         self.device = device_of(image)
+        self._lazy = image if isinstance(image, Lazy) else None
         self._order = list(range(image.ndim)) if raster else memory_order(image)
 
     def volume(self, array: Any, name: str, dtype: Any = None) -> Array:
         """An array of the image's shape, as kernels take it."""
-        array = to_device(array, self.device)
+        array = to_device(array, self.device) if self._lazy is None else as_lazy(as_array(array))
         if array.shape != self.shape:
             raise DataError(f"The shape of the {name} is {array.shape}, but the image's is {self.shape}.")
         dtype = dtype or array.dtype.newbyteorder("=")
-        ordered = namespace(array).ascontiguousarray(array.transpose(self._order), dtype)
-        return ordered.reshape(self.per_axis(self.shape, 1))
+        ordered = array.transpose(self._order)[(None,) * (3 - len(self.shape))]
+        return in_c_order(ordered, dtype)
 
     def mask(self, mask: Any) -> Array:
         """A mask as a volume. No mask selects every voxel."""
-        if mask is None:
-            return namespace(to_device(np.empty(0), self.device)).ones(self.per_axis(self.shape, 1), bool)
-        return self.volume(mask, "mask", bool)
+        if mask is not None:
+            return self.volume(mask, "mask", bool)
+        if self._lazy is not None:
+            return filled_like(self.volume(self._lazy, "image"), True, bool)
+        return namespace(to_device(np.empty(0), self.device)).ones(self.per_axis(self.shape, 1), bool)
 
     def restore(self, volume: Array) -> Array:
         """Back to the image's axes. Axes before the last three stay in front."""
@@ -63,6 +69,17 @@ class Layout:
                 f"connectivity is {connectivity}, but must be from 1 to {len(self.shape)} for this image."
             )
         return [self.per_axis(step, 0) for step in neighbour_steps(self.shape, connectivity)]
+
+
+def in_c_order(array: Any, dtype: Any) -> Array:
+    made = local(lambda piece: namespace(piece).ascontiguousarray(piece, dtype), array, dtype=dtype)
+    if isinstance(made, Lazy):
+        made.order = tuple(range(made.ndim))
+    return made
+
+
+def filled_like(array: Array, value: Any, dtype: Any) -> Array:
+    return local(lambda piece: namespace(piece).full_like(piece, value, dtype), array, dtype=dtype)
 
 
 def neighbour_steps(shape: Sequence[int], connectivity: int) -> list[Step]:
@@ -96,8 +113,25 @@ class Padded:
         return sum(move * stride for move, stride in zip(step, self.strides, strict=True))
 
     def neighbours(self, steps: Sequence[Step]) -> tuple[int, ...]:
-        """The offset of each step. A single voxel has no steps, and gets two into the ring."""
-        return tuple(map(self.offset, steps or [(0, 0, -1), (0, 0, 1)]))
+        """The offset of each step that the volume has room for. A single voxel gets two into the ring."""
+        possible = [
+            step for step in steps if all(n > 1 or not move for n, move in zip(self.inner, step, strict=True))
+        ]
+        return tuple(map(self.offset, possible or [(0, 0, -1), (0, 0, 1)]))
+
+    def inside(self, padded: Array) -> Array:
+        """A view of a flat, padded array, without the ring."""
+        box = (
+            slice(margin, margin + length) for margin, length in zip(self.margins, self.inner, strict=True)
+        )
+        return padded.reshape(self.shape)[tuple(box)]
+
+    def unpadded(self, indices: np.ndarray) -> Any:
+        """From flat indices with the ring to those without."""
+        return np.ravel_multi_index(np.unravel_index(indices - self.origin, self.shape), self.inner)
+
+    def padded(self, indices: np.ndarray) -> np.ndarray:
+        return self.origin + self.offset(np.unravel_index(indices, self.inner))
 
 
 @helper
@@ -125,26 +159,43 @@ def strides_of(shape: Sequence[int]) -> tuple[int, int, int]:
 
 def every_nth(array: Array, steps: Sequence[int]) -> np.ndarray:
     """A regular sample on the host, with one step for each axis."""
-    return to_host(array[tuple(slice(None, None, step) for step in steps)].copy())
+    thinned = array[tuple(slice(None, None, step) for step in steps)]
+    if not isinstance(thinned, Lazy):
+        return to_host(thinned.copy())
+    sample = np.empty(thinned.shape, thinned.dtype)
+    for box, piece in summarise(lambda chunk: (chunk.box, chunk.arrays[0]), kept(thinned)):
+        sample[box] = piece
+    return sample
 
 
-def image_edge(array: Array) -> Array:
-    """A mask of the outermost voxels. An axis of length one has no ends, so a slice counts as 2D."""
-    edge = namespace(array).full(array.shape, array.size == 1)
-    for axis, length in enumerate(array.shape):
-        if length > 1:
-            edge[(slice(None),) * axis + (slice(None, None, length - 1),)].fill(True)
+def image_edge(array: Array, chunk: Chunk | None = None) -> Array:
+    """A mask of the image's outermost voxels. An axis of length one has no ends, so a slice counts as 2D."""
+    chunk = chunk or Chunk.whole([array], array.ndim)
+    edge = namespace(array).full(array.shape, max(chunk.shape) == 1)
+    for axis, (part, length) in enumerate(zip(chunk.box, chunk.shape, strict=True)):
+        for end in (0, length - 1) if length > 1 else ():
+            if part.start <= end < part.stop:
+                edge[(slice(None),) * axis + (end - part.start, ...)].fill(True)
     return edge
 
 
-def bounding_box(mask: Array) -> tuple[slice, ...] | None:
+def bounding_box(mask: Array) -> Box | None:
     if mask.ndim < 3:
         return (box := bounding_box(mask[None])) and box[1:]
+    boxes = [box for box in summarise(_box_in, mask) if box]
+    return reduce(hull, boxes) if boxes else None
+
+
+def _box_in(chunk: Chunk) -> Box | None:
+    (mask,) = chunk.arrays
     plane = to_host(mask.any(axis=0))
     spans = [to_host(span) for span in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     if not spans[0].any():
         return None
-    return tuple(slice(int(span.argmax()), len(span) - int(span[::-1].argmax())) for span in spans)
+    return tuple(
+        slice(start + int(span.argmax()), start + len(span) - int(span[::-1].argmax()))
+        for start, span in zip(chunk.start, spans, strict=True)
+    )
 
 
 def widened(box: tuple[slice, ...], margins: Iterable[int]) -> tuple[slice, ...]:
@@ -161,7 +212,11 @@ def _count(i: int, total: Sums, mask: Flags) -> None:
 
 def count(mask: Array) -> int:
     """The true voxels of a boolean array."""
-    return int(_count(mask.size, flat(mask))[0])
+    return sum(summarise(_count_in, mask))
+
+
+def _count_in(chunk: Chunk) -> int:
+    return int(_count(chunk.arrays[0].size, flat(chunk.arrays[0]))[0])
 
 
 def flat(array: Array) -> Array:
@@ -176,7 +231,11 @@ def _count_undefined(i: int, total: Sums, values: Floats) -> None:
 
 def count_undefined(values: Array) -> int:
     """The NaN and infinite voxels of a float32 array."""
-    return int(_count_undefined(values.size, flat(values))[0])
+    return sum(summarise(_undefined_in, values))
+
+
+def _undefined_in(chunk: Chunk) -> int:
+    return int(_count_undefined(chunk.arrays[0].size, flat(chunk.arrays[0]))[0])
 
 
 def as_float32(array: Array) -> Array:

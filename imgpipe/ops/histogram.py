@@ -1,9 +1,12 @@
 """The distribution of an image's values, in one pass and fine enough to be exact for 16 bits."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.chunks import Chunk, summarise
+from imgpipe.chunks.mapping import are_lazy
 from imgpipe.compute import Array, batch_size, kernel, namespace, to_host
 from imgpipe.compute.language import Constants, Floats, Ints, atomic_add, f32, i32
 from imgpipe.compute.maths import is_finite
@@ -24,20 +27,43 @@ class Histogram(NamedTuple):
 
 def histogram(image: Array, mask: Array | None = None) -> Histogram:
     """The levels that occur, and their counts. NaN and infinite voxels are left out."""
-    xp, values = namespace(image), flat(as_float32(image if mask is None else image[mask]))
-    low, high = _finite_range(values)
+    given = (image,) if mask is None else (image, mask)
+    given = given if are_lazy(given) else (_chosen(*given),)  # once for both passes
+    lows, highs = zip(*summarise(lambda chunk: _finite_range(_chosen(*chunk.arrays)), *given), strict=True)
+    low, high = min(lows), max(highs)
     if not low <= high:
         return Histogram(np.empty(0, np.int64), np.empty(0))
     width = max((high - low) / (_BINS - 1), 1e-37 if image.dtype.kind == "f" else 1)
+    ((filled, counts),) = summarise(partial(_bins_of, (low / 2, 2 / width)), *given, merge=_added)
+    return Histogram(counts, low + width * filled)
+
+
+def _chosen(image: Array, mask: Array | None = None) -> Array:
+    return flat(as_float32(image if mask is None else image[mask]))
+
+
+def _bins_of(binning: tuple[float, float], chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    """Those that are filled, and their counts."""
+    values = _chosen(*chunk.arrays)
     # Threads count in separate copies, since most voxels fall in a few bins.
     copies = min(_MOST_COPIES, 1 << (values.size // (4 * _BINS)).bit_length())
-    tallies, binning = xp.zeros((copies, _BINS), np.int32), (low / 2, 2 / width)
+    tallies = namespace(values).zeros((copies, _BINS), np.int32)
     # A CPU thread has a copy to itself, and needs no atomics. GPU threads take one voxel each.
-    span = 1 if batch_size(values) == 1 else -(-values.size // copies)
+    span = 1 if batch_size(values) == 1 else max(1, -(-values.size // copies))
     _tally(-(-values.size // span), span, values.size, copies - 1, binning, values, tallies)
-    counts = to_host(tallies.sum(0))
-    (filled,) = counts.nonzero()
-    return Histogram(counts[filled], low + width * filled)
+    return _filled(to_host(tallies.sum(0)))
+
+
+def _added(*parts: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    total = np.zeros(_BINS, np.int64)
+    for filled, counts in parts:
+        total[filled] += counts
+    return _filled(total)
+
+
+def _filled(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    filled = np.flatnonzero(counts != 0)
+    return filled, counts[filled]
 
 
 def _finite_range(values: Array) -> tuple[float, float]:

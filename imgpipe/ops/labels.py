@@ -1,43 +1,115 @@
 """Label images: making them, counting their voxels, and choosing among their objects."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
+from imgpipe.chunks import Chunk, Lazy, local, rewrite, summarise
 from imgpipe.compute import Array, helper, kernel, namespace, ndimage, to_host
-from imgpipe.compute.language import Constants, Ints, Numbers, Sums, atomic_add, atomic_min, f32, f64
+from imgpipe.compute.language import Constants, Flags, Ints, Numbers, Sums, atomic_add, atomic_min, f32, f64
+from imgpipe.errors import DataError
 from imgpipe.ops.grid import Layout, image_edge
+from imgpipe.ops.seams import groups_of, seam_points
 
 _FEW = 8
+_SHORT_TABLE = 1 << 14
 _SEGMENT = 64  # the longest stretch that one GPU thread walks
 
 
 def connected_components(mask: Array, connectivity: int = 1) -> Array:
     """Numbered by their first voxel in raster order."""
-    layout, xp = Layout(mask, raster=True), namespace(mask)
+    layout = Layout(mask, raster=True)
     layout.steps(connectivity)
-    structure = ndimage(None).generate_binary_structure(mask.ndim, connectivity)
-    return ndimage(mask).label(xp.ascontiguousarray(mask), structure)[0].astype(np.int32, copy=False)
+    volume = layout.mask(mask)
+    if not isinstance(volume, Lazy):
+        return layout.restore(_label(volume, connectivity)[0])
+    parts, reports = rewrite(partial(_label_chunk, connectivity), volume, dtype=np.int32, closed=True)
+    points, owners, firsts = zip(*reports, strict=True)
+    groups = groups_of(points, owners, list(map(len, firsts)))
+    first = np.full(sum(map(len, firsts)), volume.size)
+    np.minimum.at(first, np.concatenate(groups), np.concatenate(firsts))
+    numbers = _ranks(first)
+    tables = {number: np.append(np.int32(0), numbers[group]) for number, group in enumerate(groups)}
+    joined, _ = rewrite(lambda c: (_looked_up(c.own, c.arrays[0]), None), parts, dtype=np.int32, each=tables)
+    return layout.restore(joined)
+
+
+def _label(volume: Array, connectivity: int) -> tuple[Array, int]:
+    flat = volume.reshape([length for length in volume.shape if length > 1] or [1])
+    structure = ndimage(None).generate_binary_structure(flat.ndim, connectivity)
+    labels, count = ndimage(flat).label(flat, structure)
+    return labels.astype(np.int32, copy=False).reshape(volume.shape), count
+
+
+def _label_chunk(connectivity: int, chunk: Chunk) -> tuple[Array, tuple[np.ndarray, ...]]:
+    """With the parts' points on the seams, whose each is, and each part's first voxel."""
+    (mask,) = chunk.arrays
+    labels, count = _label(mask, connectivity)
+    points = seam_points(chunk, ~mask, outside=True)
+    owners = to_host(labels.ravel()[namespace(mask).asarray(points)]) - 1
+    return labels, (chunk.in_image(points), owners, chunk.in_image(_counted(labels, count + 1)[1][1:]))
+
+
+def _ranks(firsts: np.ndarray) -> np.ndarray:
+    if len(firsts) >= 2**31:
+        raise DataError("There are over 2³¹ objects, which is more than labels can number.")
+    ranks = np.empty(len(firsts), np.int32)
+    ranks[firsts.argsort()] = np.arange(1, len(firsts) + 1)
+    return ranks
 
 
 def compact(labels: Array) -> tuple[Array, np.ndarray]:
     """Labels as int32 rows of a table of modest length, and the label of each row. Row 0 is label 0."""
     xp, highest = namespace(labels), int(labels.max())
-    if highest <= max(1 << 16, labels.size >> 6) and (labels.dtype.kind != "i" or int(labels.min()) >= 0):
+    if highest > max(_SHORT_TABLE, min(8 * labels.size, 1 << 30)) or (
+        labels.dtype.kind == "i" and labels.min() < 0
+    ):
+        present = xp.unique(labels[labels != 0])
+        rows = (xp.searchsorted(present, labels) + 1) * (labels != 0)
+        return rows.astype(np.int32), np.insert(to_host(present), 0, 0)
+    if highest <= max(_SHORT_TABLE, labels.size >> 8):
         return labels.astype(np.int32, copy=False), np.arange(highest + 1)
-    present = xp.unique(labels[labels != 0])
-    rows = (xp.searchsorted(present, labels) + 1) * (labels != 0)
-    return rows.astype(np.int32), np.insert(to_host(present), 0, 0)
+    layout, occurs = Layout(labels), xp.zeros(highest + 1, bool)
+    volume = layout.volume(labels, "labels", np.int32)
+    occurs[0] = True
+    _mark(volume.size, volume, occurs)
+    present, table = xp.flatnonzero(occurs), xp.empty(highest + 1, np.int32)
+    table[present] = xp.arange(len(present), dtype=np.int32)
+    return layout.restore(_looked_up(table, volume)), to_host(present)
+
+
+@kernel(grain=1 << 17)
+def _mark(i: int, labels: Ints, occurs: Flags) -> None:
+    if not occurs[labels[i]]:
+        occurs[labels[i]] = True
+
+
+def by_label(
+    labels: Sequence[np.ndarray], *columns: tuple[np.ufunc, Sequence[np.ndarray]]
+) -> list[np.ndarray]:
+    """From each chunk's rows to one for each label, in rising order. A column says how its rows combine."""
+    if len(labels) == 1:
+        return [labels[0], *(parts[0] for _, parts in columns)]
+    joined = np.concatenate(labels)
+    order = joined.argsort(kind="stable")
+    names, starts = np.unique(joined[order], return_index=True)
+    return [names, *(how.reduceat(np.concatenate(parts)[order], starts) for how, parts in columns)]
 
 
 def label_counts(labels: Array) -> dict[int, int]:
     """The size of each label that occurs, by rising label and without 0."""
     volume = Layout(labels).volume(labels, "labels")
-    names, counts = np.arange(_FEW), _count_few(volume.size, volume).astype(np.int64)
-    if counts.sum() != volume.size:
+    names, counts = np.arange(_FEW), sum(summarise(_few_in, volume))
+    if np.sum(counts) != volume.size:
         census = Census(labels)
         names, counts = census.labels, census.voxels
-    return {
-        label: count for label, count in zip(names.tolist(), counts.tolist(), strict=True) if label and count
-    }
+    pairs = zip(names.tolist(), np.asarray(counts).tolist(), strict=True)
+    return {label: count for label, count in pairs if label and count}
+
+
+def _few_in(chunk: Chunk) -> np.ndarray:
+    return _count_few(chunk.arrays[0].size, chunk.arrays[0]).astype(np.int64)
 
 
 @kernel(sums=_FEW, grain=1 << 16)
@@ -47,31 +119,60 @@ def _count_few(i: int, counts: Sums, labels: Ints) -> None:
 
 
 class Census:
-    """Each object's size, and whether it touches the image's edge, in the rows of `compact`."""
+    """The objects that occur, by rising label, and their sizes."""
 
     def __init__(self, labels: Array) -> None:
-        self._layout, xp = Layout(labels, raster=True), namespace(labels)
-        rows, self.labels = compact(labels)
-        self._rows = self._layout.volume(rows, "labels")
-        voxels, first = xp.zeros(len(self.labels), np.float64), xp.full(len(self.labels), rows.size, np.int64)
-        _count_runs(self._rows.shape, self._rows.shape, self._rows, voxels, first)
-        self.voxels, self._first = to_host(voxels).astype(np.int64), to_host(first)
+        self._layout = Layout(labels, raster=True)
+        self._volume = self._layout.volume(labels, "labels")
+        names, voxels, first = zip(*summarise(_census_of, self._volume), strict=True)
+        self.labels, self.voxels, self._first = by_label(names, (np.add, voxels), (np.minimum, first))
 
     def on_edge(self) -> np.ndarray:
-        touching = np.zeros(len(self.labels), bool)
-        touching[to_host(self._rows[image_edge(self._rows)])] = True
-        return touching
+        touching = summarise(
+            lambda c: np.unique(to_host(c.arrays[0][image_edge(c.arrays[0], c)])), self._volume
+        )
+        return np.isin(self.labels, np.concatenate(touching))
 
     def keep(self, chosen: np.ndarray, renumber: bool) -> Array:
         """The chosen objects, with their labels or numbered afresh by their first voxel in raster order."""
-        xp = namespace(self._rows)
-        (rows,) = (chosen & (self.voxels > 0)).nonzero()
-        numbers = np.zeros(len(self.labels), np.int32 if renumber else self.labels.dtype)
-        rows = rows[self._first[rows].argsort()]
-        numbers[rows] = np.arange(1, len(rows) + 1) if renumber else self.labels[rows]
-        out = xp.empty(self._rows.shape, numbers.dtype)
-        _look_up(out.size, xp.asarray(numbers), self._rows, out)
-        return self._layout.restore(out)
+        numbers = np.zeros(len(self.labels) + 1, np.int32 if renumber else self.labels.dtype)
+        numbers[:-1][chosen] = _ranks(self._first[chosen]) if renumber else self.labels[chosen]
+        relabelled = partial(_relabelled, self.labels, numbers)
+        return self._layout.restore(local(relabelled, self._volume, dtype=numbers.dtype))
+
+
+def _census_of(chunk: Chunk) -> tuple[np.ndarray, ...]:
+    rows, names = compact(chunk.arrays[0])
+    voxels, first = _counted(rows, len(names))
+    (present,) = voxels.nonzero()
+    return names[present].astype(label_type(chunk.arrays[0])), voxels[present], chunk.in_image(first[present])
+
+
+def label_type(labels: Array) -> type:
+    """One that does not depend on the chunk."""
+    return np.uint64 if labels.dtype == np.uint64 else np.int64
+
+
+def _counted(rows: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The size and the first voxel of each row but 0."""
+    xp = namespace(rows)
+    voxels, first = xp.zeros(count, np.float64), xp.full(count, rows.size, np.int64)
+    _count_runs(rows.shape, rows.shape, rows, voxels, first)
+    return to_host(voxels).astype(np.int64), to_host(first)
+
+
+def _relabelled(labels: np.ndarray, numbers: np.ndarray, volume: Array) -> Array:
+    rows, names = compact(volume)
+    table = numbers[np.searchsorted(labels, names.astype(labels.dtype))]
+    table[0] = 0
+    return _looked_up(table, rows)
+
+
+def _looked_up(table: Array, rows: Array) -> Array:
+    xp = namespace(rows)
+    out = xp.empty(rows.shape, table.dtype)
+    _look_up(out.size, xp.asarray(table), rows, out)
+    return out
 
 
 @helper

@@ -28,8 +28,7 @@ def squared_distance(mask: Array, reach: float, to: bool = True) -> Array:
         for step in range(math.floor(reach) * margin):
             _step(grid.span, grid.origin, stride, u8(2 * step + 1), current, spare)
             current, spare = spare, current
-    inner = (slice(margin, margin + length) for margin, length in zip(grid.margins, grid.inner, strict=True))
-    return current.reshape(grid.shape)[tuple(inner)].copy()
+    return grid.inside(current).copy()
 
 
 def dilate(mask: Array, radius: float) -> Array:

@@ -6,14 +6,16 @@ shading answer symmetrically. The mean cube of the answer therefore peaks at tha
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.compute import Array, kernel, namespace
-from imgpipe.compute.language import Floats, Sums, f32
+from imgpipe.chunks import Chunk, kept, local, settled, summarise
+from imgpipe.compute import Array, batch_size, kernel, namespace, to_host
+from imgpipe.compute.language import Floats, Ints, f32, i64
 from imgpipe.compute.maths import is_finite
-from imgpipe.ops.grid import Layout, as_float32
+from imgpipe.ops.grid import Layout, as_float32, in_c_order
 from imgpipe.ops.histogram import Histogram, histogram
 from imgpipe.ops.separable import blur
 from imgpipe.ops.thresholds import li
@@ -27,6 +29,9 @@ _SIGNIFICANT = 7  # the skewness that noise does not reach, times the root of th
 _LEAST_SKEWNESS = 0.15
 _ABOVE_WHITE = 4
 _LEAST_EDGE = 0.005
+# Moments are summed as whole multiples of this, so that no way of splitting the image changes them.
+_GRAIN = 2.0**-50
+_LONGEST_SPAN = 4096  # of terms up to 1, whose sum then fits 63 bits
 
 
 class _Band(NamedTuple):
@@ -46,8 +51,8 @@ def typical_radius(image: Array, spacing: Sequence[float]) -> float | None:
         values = Histogram(values.counts[1:], values.levels[1:])
     low, middle = values.quantiles(0.01, 0.5)
     span = _CEILING * (li(Histogram(values.counts, np.maximum(values.levels, low))) - low)
-    levelled = namespace(volume).empty_like(volume)
-    _level(volume.size, low, middle, 1 / (span or values.levels[-1] - values.levels[0]), volume, levelled)
+    scale = 1 / (span or values.levels[-1] - values.levels[0])
+    levelled = local(partial(_levelled, low, middle, scale), volume, dtype=np.float32)
     bands = list(_bands(levelled, layout.per_axis(spacing, math.inf)))
     scores = [band.score for band in bands] + [0.0]
     extent = max(np.multiply(image.shape, spacing))
@@ -72,8 +77,9 @@ def _bands(volume: Array, spacing: Sequence[float]) -> Iterator[_Band]:
     white, thinned = None, 1
     while max(smooth.shape) >= _LEAST_SIDE:
         for _ in range(2):
-            smoother = blur(smooth, (sigma / sizes).tolist())
-            square, cube = _moments(smooth.size, smooth, smoother) / smooth.size
+            smoother = blur(settled(smooth), (sigma / sizes).tolist())
+            totals = summarise(_moments, smooth, smoother)
+            square, cube = (sum(parts) * _GRAIN / smooth.size for parts in zip(*totals, strict=True))
             cell = np.maximum(2 * sigma / sizes, 1)  # the voxels that one independent sample spans
             white = square * cell.prod() * thinned if white is None else white
             chance = _SIGNIFICANT * math.sqrt(cell.prod() / smooth.size)
@@ -83,14 +89,18 @@ def _bands(volume: Array, spacing: Sequence[float]) -> Iterator[_Band]:
             yield _Band(sigma, cube / sigma**_FAVOUR_SMALL, skewed)
             smooth, sigma = smoother, sigma * math.sqrt(2)
         steps = np.where(sigma > 1.9 * sizes, 2, 1)
-        smooth = namespace(smooth).ascontiguousarray(
-            smooth[tuple(slice(None, None, n) for n in steps.tolist())]
-        )
+        smooth = kept(in_c_order(smooth[tuple(slice(None, None, n) for n in steps.tolist())], np.float32))
         sizes, thinned = sizes * steps, thinned * steps.prod()
 
 
 def _vertex(before: float, here: float, after: float) -> float:
     return (before - after) / (2 * (before - 2 * here + after))
+
+
+def _levelled(low: float, middle: float, scale: float, volume: Array) -> Array:
+    out = namespace(volume).empty_like(volume)
+    _level(volume.size, low, middle, scale, volume, out)
+    return out
 
 
 @kernel(grain=1 << 17)
@@ -99,8 +109,26 @@ def _level(i: int, low: f32, middle: f32, scale: f32, values: Floats, out: Float
     out[i] = min(max(value - low, f32(0)) * scale, f32(1))
 
 
-@kernel(sums=2, grain=1 << 16)
-def _moments(i: int, totals: Sums, smooth: Floats, smoother: Floats) -> None:
-    band = smooth[i] - smoother[i]
-    totals[0] += band * band
-    totals[1] += band * band * band
+def _moments(chunk: Chunk) -> list[int]:
+    """The sums of the band's squares and cubes."""
+    smooth, smoother = chunk.arrays
+    span = min(_LONGEST_SPAN, 16 * batch_size(smooth))
+    sums = namespace(smooth).empty((2, -(-smooth.size // span)), np.int64)
+    _sum_powers(sums.shape[1], sums.shape[1], span, smooth.size, smooth, smoother, sums)
+    high, low = (to_host(half.sum(1)).tolist() for half in (sums >> 32, sums & 0xFFFFFFFF))
+    return [(upper << 32) + lower for upper, lower in zip(high, low, strict=True)]
+
+
+@kernel(grain=16)
+def _sum_powers(
+    nth: int, spans: int, span: int, size: int, smooth: Floats, smoother: Floats, sums: Ints
+) -> None:
+    squares = i64(0)
+    cubes = i64(0)
+    for i in range(nth * span, min((nth + 1) * span, size)):
+        band = smooth[i] - smoother[i]
+        square = band * band * f32(1 / _GRAIN)
+        squares += i64(square)
+        cubes += i64(square * band)
+    sums[nth] = squares
+    sums[spans + nth] = cubes

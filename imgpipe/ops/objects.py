@@ -1,9 +1,11 @@
 """Each labelled object's moments and intensities, summed over its runs of voxels."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.chunks import Chunk, summarise
 from imgpipe.compute import Array, helper, kernel, namespace, to_host
 from imgpipe.compute.language import (
     Constants,
@@ -20,7 +22,7 @@ from imgpipe.compute.language import (
 )
 from imgpipe.compute.maths import is_finite
 from imgpipe.ops.grid import Layout, as_float32
-from imgpipe.ops.labels import compact, run_length
+from imgpipe.ops.labels import by_label, compact, label_type, run_length
 
 UNIT_BALL = (1, 2, np.pi, 4 * np.pi / 3)  # its size, by the number of axes
 _MOMENTS = 10
@@ -39,34 +41,44 @@ class Intensities(NamedTuple):
 class Objects:
     """The objects that occur, by rising label. Positions are indices along the image's axes."""
 
-    def __init__(self, labels: Array) -> None:
-        self._layout, xp = Layout(labels), namespace(labels)
-        rows, names = compact(labels)
-        self._rows, self._row_count = self._layout.volume(rows, "labels"), len(names)
-        sums = xp.zeros((len(names), _MOMENTS), np.float64)
-        _sum_moments(self._rows.shape, self._rows.shape, self._rows, sums)
-        moments = to_host(sums)
-        (self._present,) = moments[:, 0].nonzero()
-        moments = moments[self._present]
-        self.labels, self.voxels = names[self._present], moments[:, 0].astype(np.int64)
+    def __init__(self, labels: Array, channels: Sequence[Array] = ()) -> None:
+        layout = Layout(labels)
+        volumes = layout.volume(labels, "labels"), *(layout.volume(each, "image") for each in channels)
+        names, *parts = zip(*summarise(_sums_of, *volumes), strict=True)
+        self.labels, moments, sums, keys = by_label(
+            names, *zip((np.add, np.add, np.minimum), parts, strict=True)
+        )
+        self.voxels = moments[:, 0].astype(np.int64)
+        self.intensities = [_intensities(sums[:, n], keys[:, n]) for n in range(len(channels))]
         means = moments / moments[:, :1]
-        placed = self._layout.per_axis(range(labels.ndim), -1)
+        placed = layout.per_axis(range(labels.ndim), -1)
         axes = [placed.index(axis) for axis in range(labels.ndim)]
         self.centres = means[:, 1:4][:, axes]
         products = means[:, np.array(_PRODUCTS)[np.ix_(axes, axes)]]
         self.covariances = products - self.centres[:, :, None] * self.centres[:, None]
 
-    def intensities(self, image: Array) -> Intensities:
-        xp, values = namespace(self._rows), self._layout.volume(as_float32(image), "image")
-        sums = xp.zeros((self._row_count, 3), np.float64)
-        keys = xp.full((self._row_count, 2), np.iinfo(np.int32).max, np.int32)
-        _sum_intensities(values.shape, values.shape, self._rows, values, sums, keys)
-        count, total, squares = to_host(sums)[self._present].T
-        count = np.where(count > 0, count, np.nan)
-        mean = total / count
-        ordered = to_host(keys)[self._present]
-        least, negated_most = (ordered ^ ((ordered >> 31) & 0x7FFFFFFF)).view(np.float32).T
-        return Intensities(mean, np.sqrt(np.maximum(squares / count - mean**2, 0)), least, -negated_most)
+
+def _sums_of(chunk: Chunk) -> tuple[np.ndarray, ...]:
+    """For each object: its label, its moments, and for each channel its sums and its extremes' keys."""
+    labels, *channels = chunk.arrays
+    xp, (rows, names) = namespace(labels), compact(labels)
+    moments = xp.zeros((len(names), _MOMENTS), np.float64)
+    sums = xp.zeros((len(channels), len(names), 3), np.float64)
+    keys = xp.full((len(channels), len(names), 2), np.iinfo(np.int32).max, np.int32)
+    _sum_moments(rows.shape, rows.shape, chunk.start, rows, moments)
+    for channel, own_sums, own_keys in zip(channels, sums, keys, strict=True):
+        _sum_intensities(rows.shape, rows.shape, rows, as_float32(channel), own_sums, own_keys)
+    (present,) = moments[:, 0].nonzero()
+    by_object = (to_host(each[present]) for each in (moments, sums.swapaxes(0, 1), keys.swapaxes(0, 1)))
+    return names[to_host(present)].astype(label_type(labels)), *by_object
+
+
+def _intensities(sums: np.ndarray, keys: np.ndarray) -> Intensities:
+    count, total, squares = sums.T
+    count = np.where(count > 0, count, np.nan)
+    mean = total / count
+    least, negated_most = (keys ^ ((keys >> 31) & 0x7FFFFFFF)).view(np.float32).T
+    return Intensities(mean, np.sqrt(np.maximum(squares / count - mean**2, 0)), least, -negated_most)
 
 
 def principal_variances(covariances: np.ndarray) -> np.ndarray:
@@ -78,10 +90,15 @@ def principal_variances(covariances: np.ndarray) -> np.ndarray:
 
 
 @kernel(grain=1 << 16)
-def _sum_moments(z: int, y: int, x: int, shape: Constants, rows: Ints, sums: Numbers) -> None:
-    p = (z * shape[1] + y) * shape[2] + x
-    n = run_length(p, x, shape[2], rows)
+def _sum_moments(
+    k: int, j: int, i: int, shape: Constants, start: Constants, rows: Ints, sums: Numbers
+) -> None:
+    p = (k * shape[1] + j) * shape[2] + i
+    n = run_length(p, i, shape[2], rows)
     if n > 0:
+        z = k + start[0]
+        y = j + start[1]
+        x = i + start[2]
         # Sums of whole numbers are exact in float64, so their order does not matter.
         at = i64(rows[p]) * _MOMENTS
         along = n * x + ((n * (n - 1)) >> 1)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
 
+from imgpipe.chunks import along_axis, fuses, local
 from imgpipe.compute import Array, Kernel, batch_size, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Floats, Ints, f32, float_from, i64, scratch
 from imgpipe.ops.grid import Layout, as_float32, count_undefined, strides_of
@@ -19,12 +20,25 @@ _WIDEST_SINGLE_PASS = 7
 
 def gaussian(image: Array, sigmas: Sequence[float]) -> Array:
     """NaN and infinite voxels stay NaN, and do not count towards their neighbours."""
-    xp, values = namespace(image), as_float32(image)
+    reaches = list(map(gaussian_reach, sigmas))
+    if fuses(image, reaches):
+        return local(partial(gaussian, sigmas=sigmas), image, dtype=np.float32, halo=reaches)
+    values = as_float32(image)
     if image.dtype.kind != "f" or not count_undefined(values):
         return blur(values, sigmas)
-    defined = xp.isfinite(values)
-    weights = xp.where(defined, blur(as_float32(defined), sigmas), np.float32("nan"))
-    return blur(xp.where(defined, values, np.float32(0)), sigmas) / weights
+    defined = np.isfinite(values)
+    # Exactly 1 where no NaN is in reach, so that a voxel does not depend on whether its chunk has any.
+    full = blur(np.ones([min(length, 2) for length in values.shape], np.float32), sigmas).flat[0]
+    weights = _where(defined, blur(as_float32(defined), sigmas) / full, np.nan)
+    return blur(_where(defined, values, 0), sigmas) / weights
+
+
+def gaussian_reach(sigma: float) -> int:
+    return int(_TRUNCATE * sigma + 0.5)
+
+
+def _where(chosen: Array, values: Array, other: float) -> Array:
+    return local(lambda v, c: namespace(v).where(c, v, np.float32(other)), values, chosen, dtype=np.float32)
 
 
 def blur(values: Array, sigmas: Sequence[float]) -> Array:
@@ -32,9 +46,10 @@ def blur(values: Array, sigmas: Sequence[float]) -> Array:
     layout = Layout(values)
     volume = layout.volume(values, "image")
     for axis, sigma in enumerate(layout.per_axis(sigmas, 0.0)):
-        if reach := int(_TRUNCATE * sigma + 0.5):
+        if (reach := gaussian_reach(sigma)) and volume.shape[axis] > 1:
             weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-            volume = _filter(volume, axis, "sum", weights / weights.sum())
+            summed = partial(_filter, axis=axis, how="sum", weights=weights / weights.sum())
+            volume = along_axis(summed, volume, axis, reach, np.float32)
     return layout.restore(volume)
 
 
@@ -43,14 +58,18 @@ def box_extreme(image: Array, radii: Sequence[float], which: Literal["min", "max
     layout = Layout(image)
     volume = layout.volume(as_float32(image), "image")
     for axis, radius in enumerate(layout.per_axis(radii, 0.0)):
-        reach = min(round(radius), volume.shape[axis] - 1)
-        # A wide window is a few narrow ones side by side.
-        jumps = 0 if reach <= _WIDEST_SINGLE_PASS else math.isqrt(reach // 2)
-        narrow = reach if not jumps else -(-(reach - jumps) // (2 * jumps + 1))
-        step, extra = divmod(reach - narrow, jumps) if jumps else (0, 0)
-        volume = _filter(volume, axis, which, np.ones(2 * (narrow + extra) + 1))
-        volume = _filter(volume, axis, which, np.ones(2 * jumps + 1), step)
+        if reach := min(round(radius), volume.shape[axis] - 1):
+            volume = along_axis(partial(_extreme, axis, reach, which), volume, axis, reach, np.float32)
     return layout.restore(volume)
+
+
+def _extreme(axis: int, reach: int, which: str, volume: Array) -> Array:
+    # A wide window is a few narrow ones side by side.
+    jumps = 0 if reach <= _WIDEST_SINGLE_PASS else math.isqrt(reach // 2)
+    narrow = reach if not jumps else -(-(reach - jumps) // (2 * jumps + 1))
+    step, extra = divmod(reach - narrow, jumps) if jumps else (0, 0)
+    volume = _filter(volume, axis, which, np.ones(2 * (narrow + extra) + 1))
+    return _filter(volume, axis, which, np.ones(2 * jumps + 1), step)
 
 
 def _filter(volume: Array, axis: int, how: str, weights: np.ndarray, step: int = 1) -> Array:

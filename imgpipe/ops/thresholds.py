@@ -1,7 +1,10 @@
 """Thresholds. Objects are the values above them, and a histogram needs at least two levels."""
 
+from functools import partial
+
 import numpy as np
 
+from imgpipe.chunks import local
 from imgpipe.compute import Array, kernel, namespace
 from imgpipe.compute.language import Flags, Floats, f32
 from imgpipe.errors import DataError
@@ -99,9 +102,13 @@ def above(values: Array, reference: Array, factor: float, offset: float) -> Arra
     """Where float32 values exceed `factor * reference + offset`."""
     layout = Layout(values)
     volume, reference = layout.volume(values, "image"), layout.volume(reference, "reference")
-    out = namespace(values).empty(volume.shape, bool)
+    return layout.restore(local(partial(_above, factor, offset), volume, reference, dtype=bool))
+
+
+def _above(factor: float, offset: float, volume: Array, reference: Array) -> Array:
+    out = namespace(volume).empty(volume.shape, bool)
     _exceeds(out.size, factor, offset, volume, reference, out)
-    return layout.restore(out)
+    return out
 
 
 @kernel(grain=1 << 17)

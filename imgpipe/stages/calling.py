@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from imgpipe.compute import device_of, namespace
+from imgpipe.chunks import stack
+from imgpipe.compute import device_of
 from imgpipe.errors import DataError
+from imgpipe.stages.chunkwise import by_chunks, images_in
 from imgpipe.stages.ports import PLAIN_TYPES
 from imgpipe.stages.scale import without_percentages
 from imgpipe.values import Image, Value
@@ -63,10 +66,10 @@ def _on_each_volume(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Valu
         raise DataError(f"{' and '.join(map(repr, stacks))} have different numbers of volumes.")
     (name,) = stage.results
     volumes: list[Any] = [
-        _once(stage, arguments | {key: stack.pick(n) for key, stack in stacks.items()})[name]
+        _once(stage, arguments | {key: each.pick(n) for key, each in stacks.items()})[name]
         for n in range(len(first.data))
     ]
-    data = namespace(volumes[0].data).stack([volume.data for volume in volumes])
+    data = stack([volume.data for volume in volumes])
     axes = first.axes[0], *volumes[0].spatial_axes
     return {
         name: replace(volumes[0], data=data, axes=axes, kind=first.kind, names=first.names, items=first.items)
@@ -74,6 +77,8 @@ def _on_each_volume(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Valu
 
 
 def _once(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Value]:
+    if not stage.lazy and any(image.is_lazy for image in images_in(arguments)):
+        return by_chunks(stage, arguments, partial(_once, stage))
     returned = stage.function(**arguments)
     results: dict[str, Value] = {}
     for name, port in stage.results.items():

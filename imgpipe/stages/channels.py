@@ -1,11 +1,13 @@
 """Stages that add or remove an axis."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
+from imgpipe import chunks
 from imgpipe.compute import namespace
 from imgpipe.errors import DataError
 from imgpipe.ops.grid import as_float32
@@ -14,7 +16,7 @@ from imgpipe.values import AnyImage, Image
 from imgpipe.values.image import LEADING_AXES
 
 
-@stage(halo=0, whole=LEADING_AXES)
+@stage(whole=LEADING_AXES, lazy=True)
 def pick(image: AnyImage, index: Annotated[int, Field(ge=0)] | None = None) -> Image:
     """Take one channel, time point or class.
 
@@ -23,17 +25,25 @@ def pick(image: AnyImage, index: Annotated[int, Field(ge=0)] | None = None) -> I
         index: Which one, counting from 0. It can be left out if only one is not blank.
     """
     if index is None and image.leading_axis:
-        filled = [n for n, volume in enumerate(image.data) if volume.min() != volume.max()]
+        volumes = image.volumes()
+        filled = [n for n, volume in enumerate(volumes) if not _is_blank(volume)]
         if len(filled) > 1:
             raise DataError(
                 f"The image has {image.describe_volumes()}. Choose one with this step's index, "
                 "as in --set STEP.index=0."
             )
-        index = filled[0] if filled else 0
+        return image.with_data(volumes[filled[0] if filled else 0], "intensity")
     return image.pick(index or 0)
 
 
-@stage(halo=0, whole=["channel"])
+def _is_blank(volume: np.ndarray) -> bool:
+    extremes = np.array(
+        chunks.summarise(lambda c: (c.arrays[0].min().item(), c.arrays[0].max().item()), volume)
+    )
+    return bool(extremes.min() == extremes.max())
+
+
+@stage(whole=["channel"], lazy=True)
 def stack(images: list[Image]) -> Image:
     """Make images the channels of one.
 
@@ -41,10 +51,10 @@ def stack(images: list[Image]) -> Image:
         images: The images, in order.
     """
     channels = [channel for image in images for channel in image.volumes()]
-    return images[0].with_data(namespace(channels[0]).stack(channels), names=())
+    return images[0].with_data(chunks.stack(channels), names=())
 
 
-@stage(whole=LEADING_AXES)
+@stage(whole=LEADING_AXES, lazy=True)
 def project(
     image: Image,
     axis: Literal["slices", "time", "channel", "i", "j", "k", "z", "y", "x"] = "slices",
@@ -62,7 +72,9 @@ def project(
     name = image.slice_axis if axis == "slices" else axis
     if name not in image.axes or image.spatial_axes == (name,):
         raise DataError(f"The image has the axes {', '.join(image.axes)}, so '{name}' cannot be projected.")
-    data = _reduced(image.data, image.axes.index(name), method)
+    along, dtype = image.axes.index(name), image.data.dtype if method in ("max", "min") else np.float32
+    reduced = partial(_reduced, axis=along, method=method)
+    data = chunks.along_lines(reduced, image.data, along, dtype, length=1)[(slice(None),) * along + (0,)]
     if name == image.leading_axis:
         return image.with_data(data, names=())
     gone = image.spatial_axes.index(name)
@@ -75,15 +87,13 @@ def project(
 
 
 def _reduced(data: np.ndarray, axis: int, method: str) -> np.ndarray:
-    xp = namespace(data)
+    """The axis stays, with a length of one."""
+    xp, is_extreme = namespace(data), method in ("max", "min")
     if data.dtype.kind != "f" or not (missing := xp.isnan(data)).any():
-        result = getattr(data, method)(axis, **({} if method in ("max", "min") else {"dtype": np.float64}))
-        return result if method in ("max", "min") else as_float32(result)
-    present = (~missing).sum(axis)
+        result = getattr(data, method)(axis, keepdims=True, **({} if is_extreme else {"dtype": np.float64}))
+        return result if is_extreme else as_float32(result)
+    present = (~missing).sum(axis, keepdims=True)
     filled = xp.where(missing, data.dtype.type({"max": -np.inf, "min": np.inf}.get(method, 0)), data)
-    result = (
-        _reduced(filled, axis, "sum") / xp.maximum(present, 1)
-        if method == "mean"
-        else _reduced(filled, axis, method)
-    )
-    return as_float32(xp.where(present > 0, result, np.nan))
+    result = _reduced(filled, axis, method) if is_extreme else filled.sum(axis, np.float64, keepdims=True)
+    result = xp.where(present > 0, result / xp.maximum(present, 1) if method == "mean" else result, np.nan)
+    return result.astype(data.dtype if is_extreme else np.float32)

@@ -13,10 +13,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PydanticUser
 from imgpipe.errors import UsageError
 from imgpipe.stages import scale
 from imgpipe.stages.calling import call
-from imgpipe.stages.ports import Port
+from imgpipe.stages.ports import PLAIN_TYPES, Port
 from imgpipe.values import Length, Value
 
 declared: dict[str, "Stage"] = {}
+Halo = int | Callable[..., float] | None
 
 
 class Stage:
@@ -25,15 +26,17 @@ class Stage:
     def __init__(
         self,
         function: Callable[..., Any],
-        halo: int | None,
+        halo: Halo,
         gpu: bool,
         whole: Collection[str],
         any_grid: Collection[str],
         effort: float,
+        lazy: bool,
     ) -> None:
         self.function, self.name = function, function.__name__
         self.file: str = inspect.unwrap(function).__code__.co_filename
         self.halo, self.gpu, self.whole, self.any_grid, self.effort = halo, gpu, whole, any_grid, effort
+        self.lazy = lazy
         self._hints = get_type_hints(function, include_extras=True)
         self.arguments = inspect.signature(function).parameters
         if untyped := [name for name in (*self.arguments, "return") if name not in self._hints]:
@@ -42,6 +45,10 @@ class Stage:
         if not self.ports or not self.results:
             raise UsageError(
                 f"The stage {self.name} must take and return an Image, Table or Model, or several."
+            )
+        if callable(halo) and (unknown := inspect.signature(halo).parameters.keys() - self.arguments.keys()):
+            raise UsageError(
+                f"The halo of the stage {self.name} takes '{min(unknown)}', which the stage does not."
             )
         prose, _, arguments = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
         self.description = "\n\n".join(" ".join(paragraph.split()) for paragraph in prose.split("\n\n"))
@@ -110,6 +117,14 @@ class Stage:
         return axis in self.whole or self.maps_over_volumes
 
     @property
+    def runs_in_chunks(self) -> bool:
+        taken, made = ({port.kind for port in ports.values()} for ports in (self.ports, self.results))
+        is_local = self.halo is not None and not (
+            self.any_grid or made & {*PLAIN_TYPES, "stack"} or "stack" in taken
+        )
+        return self.lazy or is_local or taken <= PLAIN_TYPES.keys()
+
+    @property
     def maps_over_volumes(self) -> bool:
         return not self.whole and [port.kind for port in self.results.values()] in (["intensity"], ["any"])
 
@@ -133,35 +148,39 @@ def stage(function: Callable[..., Any], /) -> Stage: ...
 @overload
 def stage(
     *,
-    halo: int | None = None,
+    halo: Halo = None,
     gpu: bool = True,
     whole: Collection[str] = (),
     any_grid: Collection[str] = (),
     effort: float = 1,
+    lazy: bool = False,
 ) -> Callable[[Callable[..., Any]], Stage]: ...
 def stage(
     function: Callable[..., Any] | None = None,
     /,
     *,
-    halo: int | None = None,
+    halo: Halo = None,
     gpu: bool = True,
     whole: Collection[str] = (),
     any_grid: Collection[str] = (),
     effort: float = 1,
+    lazy: bool = False,
 ) -> Any:
     """Make a typed function a stage, which pipelines can use by its name.
 
     Args:
-        halo: How many voxels away the input can affect a result, if that is a constant.
+        halo: How many voxels away the input can affect a result, which lets it run chunk by chunk. It can
+            be a function of some of the stage's parameters, which is given lengths in voxels.
         gpu: False if the function takes only NumPy arrays. A run on the GPU then copies its images.
         whole: The axes before space that it handles itself, such as "channel" or "time". Without any,
             a stage from images to one intensity image runs on each volume, and others refuse several.
         any_grid: The images that need not lie on the grid of the first.
         effort: Its work for each voxel, against a usual pipeline's. More makes `auto` take a GPU sooner.
+        lazy: Whether the function takes lazy images itself, as one made only of built-in stages does.
     """
     if function is None:
-        return partial(stage, halo=halo, gpu=gpu, whole=whole, any_grid=any_grid, effort=effort)
-    new = Stage(function, halo, gpu, whole, any_grid, effort)
+        return partial(stage, halo=halo, gpu=gpu, whole=whole, any_grid=any_grid, effort=effort, lazy=lazy)
+    new = Stage(function, halo, gpu, whole, any_grid, effort, lazy)
     old = declared.get(new.name, new)
     # A notebook's cell may run twice.
     if old.function.__module__ != function.__module__:

@@ -1,10 +1,12 @@
 """Stages from intensities to intensities."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
+from imgpipe.chunks import local
 from imgpipe.compute import namespace, to_host
 from imgpipe.errors import DataError, UsageError, warn
 from imgpipe.ops import denoise, separable
@@ -19,7 +21,7 @@ _PAIRS = 100_000
 _GROUPS = 64
 
 
-@stage
+@stage(lazy=True)
 def gaussian(image: Image, sigma: Length = Length(1)) -> Image:
     """Blur with a Gaussian.
 
@@ -30,7 +32,7 @@ def gaussian(image: Image, sigma: Length = Length(1)) -> Image:
     return image.with_data(separable.gaussian(image.data, sigma.voxels(image)))
 
 
-@stage
+@stage(halo=lambda radius: 2 * radius)  # NaN voxels are filled from as far again
 def median(image: Image, radius: Length = Length(1)) -> Image:
     """Take the median over a ball.
 
@@ -51,7 +53,7 @@ def despeckle(image: Image) -> Image:
     return image.with_data(denoise.despeckle(image.data))
 
 
-@stage
+@stage(lazy=True)
 def bilateral(
     image: Image, sigma: Length = Length(1.5), strength: Annotated[float, Field(gt=0)] = 1.0
 ) -> Image:
@@ -65,7 +67,7 @@ def bilateral(
     return image.with_data(denoise.bilateral(image.data, sigma.voxels(image), strength))
 
 
-@stage
+@stage(lazy=True)
 def gradient_magnitude(image: Image, sigma: Length = Length(1)) -> Image:
     """The steepness of the image, for each unit of length.
 
@@ -73,15 +75,20 @@ def gradient_magnitude(image: Image, sigma: Length = Length(1)) -> Image:
         image: The image.
         sigma: The blur to apply first.
     """
-    xp, smooth = namespace(image.data), separable.gaussian(image.data, sigma.voxels(image))
+    smooth = separable.gaussian(image.data, sigma.voxels(image))
+    return image.with_data(local(partial(_steepness, image.square_spacing), smooth, dtype=np.float32, halo=1))
+
+
+def _steepness(spacing: tuple[float, ...], smooth: np.ndarray) -> np.ndarray:
+    xp = namespace(smooth)
     squares = xp.zeros_like(smooth)
-    for axis, size in enumerate(image.square_spacing):
-        if image.shape[axis] > 1:
+    for axis, size in enumerate(spacing):
+        if smooth.shape[axis] > 1:
             squares += xp.square(xp.gradient(smooth, size, axis=axis))
-    return image.with_data(xp.sqrt(squares))
+    return xp.sqrt(squares)
 
 
-@stage
+@stage(lazy=True)
 def subtract_background(image: Image, radius: Length) -> Image:
     """Keep what is brighter than its surroundings and narrower than a box: a white top-hat.
 
@@ -95,7 +102,7 @@ def subtract_background(image: Image, radius: Length) -> Image:
         return image.with_data(values - background)
 
 
-@stage
+@stage(lazy=True)
 def normalise(
     image: Image,
     mask: Mask | None = None,
@@ -128,7 +135,9 @@ def normalise(
         zero, one = values.quantiles(low / 100, high / 100)
         span = one - zero or np.ptp(values.levels)
     scaled = (as_float32(image.data) - np.float32(zero)) / np.float32(span or 1)
-    return image.with_data(scaled.clip(0, 1) if clip else scaled)
+    return image.with_data(
+        local(lambda piece: piece.clip(0, 1), scaled, dtype=np.float32) if clip else scaled
+    )
 
 
 @stage

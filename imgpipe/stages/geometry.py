@@ -77,7 +77,7 @@ def align(image: Image, to: Image, verify: bool = True) -> Image:
     return _onto(to, image, _sampled(image, matrix, to.shape, outside=np.nan))
 
 
-@stage
+@stage(lazy=True)
 def crop(image: AnyImage, start: list[Annotated[int, Field(ge=0)]], stop: list[int]) -> AnyImage:
     """Cut out a box.
 
@@ -96,7 +96,7 @@ def crop(image: AnyImage, start: list[Annotated[int, Field(ge=0)]], stop: list[i
     return _cut(image, box)
 
 
-@stage
+@stage(lazy=True)
 def crop_to_mask(image: AnyImage, mask: Mask, margin: Length = Length(0)) -> AnyImage:
     """Cut out the box around a mask.
 
@@ -113,9 +113,8 @@ def crop_to_mask(image: AnyImage, mask: Mask, margin: Length = Length(0)) -> Any
 
 
 def _cut(image: Image, box: tuple[slice, ...]) -> Image:
-    affine = image.affine.copy()
-    affine[:3, 3] += affine[:3, : len(box)] @ [part.start for part in box]
-    return replace(image, data=image.data[box].copy("K"), affine=affine)
+    part = image.data[box]
+    return image.shifted(part if image.is_lazy else part.copy("K"), [each.start for each in box])
 
 
 def _square_directions(image: Image) -> np.ndarray:

@@ -19,7 +19,7 @@ _STEPS = {
 }
 
 
-@stage
+@stage(lazy=True)
 def morphology(
     mask: Mask, operation: Literal["erode", "dilate", "open", "close"], radius: Length = Length(1)
 ) -> Mask:
@@ -36,7 +36,7 @@ def morphology(
     return mask.with_data(data)
 
 
-@stage
+@stage(lazy=True)
 def fill_holes(mask: Mask) -> Mask:
     """Add the background that cannot reach the image's edge across faces.
 
@@ -47,7 +47,7 @@ def fill_holes(mask: Mask) -> Mask:
     return mask.with_data(layout.restore(components.fill_holes(layout.mask(mask.data))))
 
 
-@stage
+@stage(lazy=True)
 def distance(mask: Mask) -> Image:
     """The distance to the nearest voxel outside a mask, in the image's unit or else in voxels.
 

@@ -17,7 +17,7 @@ from imgpipe.values import Image, Labels, Table
 _DIGITS = 7
 
 
-@stage
+@stage(lazy=True)
 def volumes(
     labels: Labels,
     column: Annotated[str, Field(pattern=r"^\w+$")] = "label",
@@ -39,7 +39,7 @@ def volumes(
     return Table({column: names, "ml": millilitres}, {"ml": "mL"}, note)
 
 
-@stage(whole=["channel"])
+@stage(whole=["channel"], lazy=True)
 def measure(labels: Labels, image: Image | None = None) -> Table:
     """Each object's size, position, shape and intensity.
 
@@ -50,16 +50,15 @@ def measure(labels: Labels, image: Image | None = None) -> Table:
         labels: The objects.
         image: Where to measure intensities. Each channel gets its own columns.
     """
-    objects = Objects(labels.data)
+    objects = Objects(labels.data, image.volumes() if image else ())
     world = objects.centres @ labels.affine[:3, : len(labels.shape)].T + labels.affine[:3, 3]
     size, shape = _size_and_shape(objects, labels)
     figures = {
         f"centroid_{name}": along for name, along in zip(labels.world_axes, world.T, strict=False)
     } | shape
-    for n, channel in enumerate(image.volumes() if image else []):
+    for n, found in enumerate(objects.intensities):
         ending = f"_{n}" if image and image.leading_axis else ""
-        found = objects.intensities(channel)._asdict()
-        figures |= {f"{name}_intensity{ending}": values for name, values in found.items()}
+        figures |= {f"{name}_intensity{ending}": values for name, values in found._asdict().items()}
     columns = {"label": objects.labels.tolist(), "voxels": objects.voxels.tolist(), "size": _rounded(size)}
     columns["unit"] = [labels.unit or "px"] * len(size)
     return Table(columns | {name: _rounded(values) for name, values in figures.items()})

@@ -19,7 +19,7 @@ Connectivity = Annotated[int, Field(ge=1, le=3)]
 Count = Annotated[int, Field(ge=0)]
 
 
-@stage
+@stage(lazy=True)
 def object_size(image: Image) -> Table:
     """The typical radius of the bright objects, which lets other steps give lengths in % of it.
 
@@ -32,7 +32,7 @@ def object_size(image: Image) -> Table:
     return Table({"radius": [radius], "unit": [image.unit or "px"]})
 
 
-@stage
+@stage(lazy=True)
 def peaks(
     image: Image, prominence: Length = Length(0), mask: Mask | None = None, connectivity: Connectivity = 1
 ) -> Labels:
@@ -50,7 +50,7 @@ def peaks(
     return image.with_data(found, "labels")
 
 
-@stage
+@stage(lazy=True)
 def label(mask: Mask, connectivity: Connectivity = 1) -> Labels:
     """Number the connected components of a mask.
 
@@ -61,7 +61,7 @@ def label(mask: Mask, connectivity: Connectivity = 1) -> Labels:
     return mask.with_data(connected_components(mask.data, min(connectivity, len(mask.shape))), "labels")
 
 
-@stage
+@stage(lazy=True)
 def filter_size(
     labels: Labels,
     min_voxels: Count = 0,
@@ -95,7 +95,7 @@ def filter_size(
     return _kept(labels, census, chosen, renumber)
 
 
-@stage
+@stage(lazy=True)
 def clear_border(labels: Labels, renumber: bool = True) -> Labels:
     """Drop the objects that touch the image's edge.
 

@@ -2,14 +2,13 @@
 
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import module_from_spec
 from pathlib import Path
 
-from imgpipe.errors import ImgpipeError, UsageError
+from imgpipe.errors import UsageError, describe_fault
 from imgpipe.files import digest_of
 from imgpipe.stages.declare import declared
 from imgpipe.stages.sources import Source
@@ -41,13 +40,6 @@ def load_installed_plugins() -> None:
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         with _naming(entry.value):
             entry.load()
-
-
-def describe_fault(error: Exception, file: str) -> str:
-    """The error, and the last line of that file that it passed through."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    cause = str(error) if isinstance(error, ImgpipeError) else f"{type(error).__name__}: {error}"
-    return f"{file}{f', line {lines[-1]}' if lines else ''}: {cause}"
 
 
 @contextmanager

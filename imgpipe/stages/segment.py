@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from imgpipe import ops
-from imgpipe.compute import namespace
+from imgpipe.chunks import stack
 from imgpipe.ops.clustering.fcm import MAX_CLASSES
 from imgpipe.stages.declare import stage
 from imgpipe.stages.objects import Connectivity
@@ -18,7 +18,7 @@ class Classes(NamedTuple):
     corrected: Image
 
 
-@stage(whole=["channel"])
+@stage(whole=["channel"], lazy=True)
 def fuzzy_cmeans(
     image: list[Image],
     mask: Mask | None = None,
@@ -48,7 +48,7 @@ def fuzzy_cmeans(
     channels = [channel for each in image for channel in each.volumes()]
     several = len(channels) > 1
     found = ops.fuzzy_cmeans(
-        namespace(first.data).stack(channels) if several else channels[0],
+        stack(channels) if several else channels[0],
         classes,
         mask.data if mask else None,
         m,
@@ -67,7 +67,7 @@ def fuzzy_cmeans(
     )
 
 
-@stage
+@stage(lazy=True)
 def watershed(
     image: Image,
     markers: Labels,

@@ -7,17 +7,17 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from imgpipe.compute import Array, namespace
+from imgpipe.compute import Array
 from imgpipe.errors import plural, warn
 from imgpipe.ops import separable, thresholds
-from imgpipe.ops.grid import as_float32, count_undefined
+from imgpipe.ops.grid import as_float32, count_undefined, filled_like
 from imgpipe.ops.histogram import Histogram, histogram
 from imgpipe.stages.declare import stage
 from imgpipe.stages.scale import radius_in
 from imgpipe.values import Image, Labels, Length, Mask, Table
 
 
-@stage
+@stage(lazy=True)
 def threshold(
     image: Image,
     mask: Mask | None = None,
@@ -47,11 +47,11 @@ def threshold(
             if above_noise is not None:
                 level = max(level, thresholds.noise_ceiling(values, above_noise))
     if level is None or (scale and radius_in(scale) is None):
-        return image.with_data(namespace(data).zeros_like(data, bool), "mask")
+        return image.with_data(filled_like(data, False, bool), "mask")
     return _within(image, data <= level if invert else data > level, mask, "mask", report=True)
 
 
-@stage
+@stage(lazy=True)
 def multi_otsu(
     image: Image, mask: Mask | None = None, classes: Annotated[int, Field(ge=2, le=5)] = 3
 ) -> Labels:
@@ -65,7 +65,7 @@ def multi_otsu(
     return _divided(image, mask, partial(thresholds.multi_otsu, classes=classes))
 
 
-@stage
+@stage(lazy=True)
 def multilevel_threshold(
     image: Image,
     mask: Mask | None = None,
@@ -89,13 +89,13 @@ def multilevel_threshold(
 
 def _divided(image: Image, mask: Mask | None, find_levels: Callable[[Histogram], list[float]]) -> Image:
     values = histogram(image.data, mask.data if mask else None)
-    labels = namespace(image.data).ones_like(image.data, np.uint8)
+    labels = filled_like(image.data, 1, np.uint8)
     for level in find_levels(values) if values.levels.size else ():
         labels += image.data >= level
     return _within(image, labels, mask, "labels", report=True)
 
 
-@stage
+@stage(lazy=True)
 def local_threshold(
     image: Image,
     radius: Length,
@@ -127,7 +127,7 @@ def _within(
     image: Image, result: Array, mask: Mask | None, kind: Literal["mask", "labels"], report: bool
 ) -> Image:
     if image.data.dtype.kind == "f" and (undefined := count_undefined(as_float32(image.data))):
-        result *= namespace(result).isfinite(image.data)
+        result *= np.isfinite(image.data)
         if report:
             warn(f"Left out {plural(undefined, 'NaN or infinite voxel')}.")
     if mask:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgpipe.chunks import Chunk, local, summarise
 from imgpipe.compute import namespace
 from imgpipe.errors import DataError
 from imgpipe.values.image import Image, Kind
@@ -14,21 +15,32 @@ _TOLERANCE_VOXELS = 0.05
 
 def as_kind(image: Image, kind: Kind) -> Image:
     data = image.data
-    xp = namespace(data)
     if kind == "mask" and data.dtype != bool:
-        inside = data > 0
-        if data.dtype.kind == "f" and inside.any():
-            values = data[inside]
-            if values.max() < 1.001 and values.min() < values.max() / 2:
+        if data.dtype.kind == "f":
+            lows, highs = zip(*summarise(_positive_range, data), strict=True)
+            if max(highs) < 1.001 and min(lows) < max(highs) / 2:
                 raise DataError("It holds probabilities, but a mask must be 0 outside. Threshold it first.")
-        data = inside
+        data = data > 0
     elif kind == "labels" and data.dtype.kind == "f":
-        # Labels saved as scaled integers come back a little off.
-        whole = xp.rint(xp.nan_to_num(data))
-        if (xp.abs(data - whole) > 0.01).any() or xp.abs(whole).max() >= 2**31:
+        if not all(summarise(_is_whole, data)):
             raise DataError("It holds fractions or huge numbers, but labels must be whole numbers.")
-        data = whole.astype(np.int32)
+        data = local(lambda piece: _rounded(piece).astype(np.int32), data, dtype=np.int32)
     return image if data is image.data and kind == image.kind else image.with_data(data, kind)
+
+
+def _positive_range(chunk: Chunk) -> tuple[float, float]:
+    values = chunk.arrays[0][chunk.arrays[0] > 0]
+    return (float(values.min()), float(values.max())) if values.size else (np.inf, 0)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return namespace(values).rint(namespace(values).nan_to_num(values))
+
+
+def _is_whole(chunk: Chunk) -> bool:
+    """Labels saved as scaled integers come back a little off."""
+    whole = _rounded(chunk.arrays[0])
+    return not ((abs(chunk.arrays[0] - whole) > 0.01).any() or abs(whole).max() >= 2**31)
 
 
 def on_grid_of(image: Image, reference: Image) -> Image:

@@ -1,11 +1,14 @@
 """An array with its place in the world and the meaning of its values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from imgpipe.compute import Array, Device, namespace, to_device
+from imgpipe.chunks import Lazy, as_array
+from imgpipe.compute import Array, Device, to_device
+from imgpipe.compute.memory import available_memory, gigabytes
 from imgpipe.errors import DataError, UsageError, suggest
 from imgpipe.values.table import Table
 
@@ -29,7 +32,7 @@ class Image:
     """An image. It is immutable: stages make new ones.
 
     Attributes:
-        data: A NumPy or CuPy array.
+        data: A NumPy or CuPy array, or a lazy one. A Dask, Zarr or HDF5 array becomes lazy.
         affine: The 4 × 4 matrix from spatial indices, in the array's order, to RAS world coordinates.
         unit: The affine's unit: "um", "mm", "m", or None if the voxel size is unknown.
         kind: What the values mean.
@@ -37,6 +40,7 @@ class Image:
         names: The names of labels 1, 2, ..., or of the channels or classes.
         frames: The source file's transforms, written back while one of them is still `affine`.
         items: For a stack, a row for each item, with such columns as its "label" and its "file".
+        pyramid: For each coarser level that the source file has, how much it shrinks each spatial axis.
     """
 
     data: Array
@@ -47,9 +51,10 @@ class Image:
     names: tuple[str, ...] = ()
     frames: tuple[Frame, ...] = ()
     items: Table | None = None
+    pyramid: tuple[tuple[int, ...], ...] = ()
 
     def __post_init__(self) -> None:
-        data = namespace(self.data).asarray(self.data)
+        data = as_array(self.data)
         leading = ("class",) if self.kind == "memberships" else ()
         axes = tuple(self.axes) or (*leading, *"ijk"[: data.ndim - len(leading)])
         for name, value in ("data", data), ("axes", axes), ("affine", np.array(self.affine, float)):
@@ -65,6 +70,8 @@ class Image:
                 f"An image of shape {data.shape} cannot have the axes {axes}. It needs one to three "
                 f"spatial axes, none empty, and may have one of {LEADING_AXES} before them."
             )
+        if self.pyramid and len(self.pyramid[0]) != len(self.shape):
+            object.__setattr__(self, "pyramid", ())
         if self.leading_axis != "item":
             object.__setattr__(self, "items", None)
         elif self.items and self.items.columns and len(self.items) != len(data):
@@ -164,9 +171,30 @@ class Image:
             names = self.names if (kind, data.shape) == (self.kind, self.data.shape) else ()
         return replace(self, data=data, kind=kind, axes=axes, names=tuple(names))
 
+    @property
+    def is_lazy(self) -> bool:
+        return isinstance(self.data, Lazy)
+
     def on(self, device: Device) -> "Image":
-        data = to_device(self.data, device)
+        """A lazy image stays as it is: its chunks go to the device that works on them."""
+        data = self.data if self.is_lazy else to_device(self.data, device)
         return self if data is self.data else replace(self, data=data)
+
+    def loaded(self) -> "Image":
+        """With its voxels in memory."""
+        if not self.is_lazy:
+            return self
+        if self.data.nbytes > (room := available_memory()):
+            raise DataError(
+                f"It takes {gigabytes(self.data.nbytes)}, but only {gigabytes(room)} of memory is free."
+            )
+        return replace(self, data=np.asarray(self.data))
+
+    def shifted(self, data: Array, start: Sequence[int]) -> "Image":
+        """A box of this image, from its voxels and the index of its corner."""
+        affine = self.affine.copy()
+        affine[:3, 3] += affine[:3, : len(start)] @ start
+        return replace(self, data=data, affine=affine)
 
     def pick(self, index: int) -> "Image":
         """One volume of a series, channel or class, counting from 0."""

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.chunks import Box
 from imgpipe.compute import ndimage
 from imgpipe.ops import distance
 from imgpipe.ops.brain.head import voxels
 from imgpipe.ops.brain.symmetry import best_mirror
 from imgpipe.ops.brain.upright import VOXEL_MM
-from imgpipe.ops.chunks import Box
 from imgpipe.ops.components import fill_holes, largest_component
 from imgpipe.ops.grid import count, image_edge, widened
 from imgpipe.ops.labels import connected_components

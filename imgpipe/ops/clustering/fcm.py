@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgpipe.chunks import Chunk, Lazy, apply, as_array, stack, summarise
 from imgpipe.compute import Array, namespace, to_host
 from imgpipe.errors import DataError, UsageError, warn
-from imgpipe.ops.chunks import Chunk, Chunks, Whole
 from imgpipe.ops.clustering import spatial
 from imgpipe.ops.clustering.first_bias import first_bias
 from imgpipe.ops.clustering.lattice import Lattice
@@ -20,7 +20,6 @@ from imgpipe.ops.clustering.survey import starting_centres, survey, usable_value
 from imgpipe.ops.grid import Layout, neighbour_steps
 from imgpipe.ops.polynomial import Field
 
-AnyChunks = TypeVar("AnyChunks", bound=Chunks)
 MAX_CLASSES = 255  # labels are uint8
 _MAX_SUMS = 765  # classes × (channels + 1), which must fit a CUDA block's shared memory
 _MAX_PASSES = 1000
@@ -82,9 +81,9 @@ def fuzzy_cmeans(
     >>> fuzzy_cmeans([0, 0, 10, 10], classes=2).labels.tolist()
     [1, 1, 2, 2]
     """
+    image = as_array(image)
     xp = namespace(image)
-    image = xp.asarray(image)
-    channels = image[None] if channel_axis is None else xp.moveaxis(image, channel_axis, 0)
+    channels = image[None] if channel_axis is None else _moved(image, channel_axis, 0)
     layout = Layout(channels[0])
     _check(classes, len(channels), m, spatial, tolerance)
     weights = (1.0,) * len(channels) if weights is None else tuple(weights)
@@ -97,14 +96,20 @@ def fuzzy_cmeans(
     volumes = [
         layout.volume(channel, "image", np.float32 if image.dtype == "f2" else None) for channel in channels
     ]
-    stacked = volumes[0][None] if len(volumes) == 1 else xp.stack(volumes)
-    whole = Whole(stacked) if mask is None else Whole(stacked, layout.mask(mask))
-    classified, centres, corrected = cluster_chunks(whole, settings)
-    labels, memberships = map(layout.restore, classified.arrays)
-    flattened = layout.restore(corrected.arrays[0])
+    stacked = volumes[0][None] if len(volumes) == 1 else stack(volumes)
+    labels, memberships, centres, corrected = _cluster(
+        stacked, None if mask is None else layout.mask(mask), settings
+    )
+    labels, memberships, flattened = map(layout.restore, (labels, memberships, corrected))
     if channel_axis is None:
         return Clusters(labels, memberships, xp.asarray(centres[:, 0]), flattened[0])
-    return Clusters(labels, memberships, xp.asarray(centres), xp.moveaxis(flattened, 0, channel_axis))
+    return Clusters(labels, memberships, xp.asarray(centres), _moved(flattened, 0, channel_axis))
+
+
+def _moved(array: Array, source: int, destination: int) -> Array:
+    order = list(range(array.ndim))
+    order.insert(destination % array.ndim, order.pop(source))
+    return array.transpose(order)
 
 
 def _check(classes: int, channels: int, m: float, width: float, tolerance: float) -> None:
@@ -129,17 +134,18 @@ def _relative_spacing(layout: Layout, spacing: Sequence[float] | None) -> tuple[
     return layout.per_axis([size / finest for size in spacing], 1.0)
 
 
-def cluster_chunks(source: AnyChunks, settings: Settings) -> tuple[AnyChunks, np.ndarray, AnyChunks]:
-    """From (channels,) or (channels, mask) to (labels, memberships), the centres, and (corrected,)."""
-    values = source.apply(usable_values)
-    voxels, box = survey(source, values)
-    faces = neighbour_steps(source.shape, 1)
+def _cluster(channels: Array, mask: Array | None, settings: Settings) -> Clusters:
+    values = usable_values(channels, mask)
+    voxels, box = survey(values, mask)
+    faces = neighbour_steps(channels.shape[1:], 1)
     if settings.spatial and faces:
         weights = spatial.step_weights(faces, settings.spacing, settings.spatial)
         sample = Lattice(box, voxels, _SAMPLES_FOR_NOISE).sample(values, faces)
         noise = spatial.estimate_noise(to_host(sample), weights)
-        how = box, noise, settings.spacing, settings.spatial
-        values = values.apply(lambda chunk: (spatial.smooth(chunk, *how),), halo=spatial.HALO)
+        smooth = partial(
+            spatial.smooth, box=box, noise=noise, spacing=settings.spacing, width=settings.spatial
+        )
+        values = apply(smooth, values, dtype=np.float32, halo=spatial.HALO, leading=values.shape[:1])
 
     lattice = Lattice(box, voxels, _SAMPLES)
     sample = lattice.sample(values, faces if settings.robust else ())
@@ -148,25 +154,39 @@ def cluster_chunks(source: AnyChunks, settings: Settings) -> tuple[AnyChunks, np
         points, bias = first_bias(points, lattice)
     centres, scales = starting_centres(points, values, settings.classes, settings.standardise)
     rule = Rule(settings.classes, settings.m, tuple(np.multiply(scales, settings.weights).tolist()))
-    corrected = source
+    corrected = channels
     if settings.bias or settings.robust:
         if not np.isfinite(points).all(0).any():
             raise DataError("The mask is too sparse to fit a bias field or robust centres.")
         centres, fields = refine(sample, lattice, rule, centres, bias, settings.robust)
         if fields:
-            values, corrected = (each.apply(partial(_correct, fields)) for each in (values, source))
+            correct = partial(apply, partial(_correct, fields), dtype=np.float32, leading=values.shape[:1])
+            values, corrected = correct(values), correct(channels)
     else:
         # Passes over the sample are nearly free, and leave few to make over the whole image.
         centres, _ = _converge(rule, centres, partial(rule.sums, sample), settings.tolerance)
-        centres, settled = _converge(rule, centres, partial(_merged_sums, values, rule), settings.tolerance)
-        if not settled:
+        centres, has_settled = _converge(
+            rule, centres, partial(_merged_sums, values, rule), settings.tolerance
+        )
+        if not has_settled:
             warn(f"The centres were still moving after {_MAX_PASSES} passes.")
     centres = centres[np.lexsort(centres.T[::-1])]
-    return values.apply(lambda chunk: rule.classify(chunk.arrays[0], centres)), centres, corrected
+    return Clusters(*_classified(values, rule, centres), centres, corrected)
 
 
-def _merged_sums(values: Chunks, rule: Rule, centres: np.ndarray) -> np.ndarray:
-    return np.sum(values.partials(lambda chunk: rule.sums(chunk.arrays[0], centres)), axis=0)
+def _classified(values: Array, rule: Rule, centres: np.ndarray) -> tuple[Array, Array]:
+    if not isinstance(values, Lazy):
+        return rule.classify(values, centres)
+
+    def part(number: int, chunk: Chunk) -> Array:
+        return rule.classify(chunk.arrays[0], centres)[number]
+
+    labels = apply(partial(part, 0), values, dtype=np.uint8, costly=True)
+    return labels, apply(partial(part, 1), values, dtype=np.float32, leading=(rule.classes,))
+
+
+def _merged_sums(values: Array, rule: Rule, centres: np.ndarray) -> np.ndarray:
+    return np.sum(summarise(lambda chunk: rule.sums(chunk.arrays[0], centres), values), axis=0)
 
 
 def _converge(
@@ -182,9 +202,9 @@ def _converge(
     return centres, False
 
 
-def _correct(fields: Sequence[Field], chunk: Chunk) -> tuple[Array]:
+def _correct(fields: Sequence[Field], chunk: Chunk) -> Array:
     channels = chunk.arrays[0]
     corrected = namespace(channels).empty(channels.shape, np.float32)
     for field, channel, out in zip(fields, channels, corrected, strict=True):
-        field.divide(channel, out, start=[part.start for part in chunk.box])
-    return (corrected,)
+        field.divide(channel, out, start=chunk.start)
+    return corrected

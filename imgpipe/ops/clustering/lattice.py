@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from imgpipe.chunks import Box, Chunk, summarise
 from imgpipe.compute import Array, kernel, namespace
 from imgpipe.compute.language import Constants, Floats, Ints, float_from
-from imgpipe.ops.chunks import Box, Chunk, Chunks
 from imgpipe.ops.grid import Step
 
 _MOST_POINTS = 2_000_000
@@ -37,10 +37,10 @@ class Lattice:
             along.reshape(cells, -1).mean(1) for along, cells in zip(self.points, self.cells, strict=True)
         ]
 
-    def sample(self, chunks: Chunks, neighbours: Sequence[Step] = ()) -> Array:
+    def sample(self, values: Array, neighbours: Sequence[Step] = ()) -> Array:
         """The values at each point, then at its neighbours: (1 + neighbours, channels, *shape)."""
         steps = [(0, 0, 0), *neighbours]
-        pieces = chunks.partials(lambda chunk: self._sample_chunk(chunk, steps), halo=1)
+        pieces = summarise(lambda chunk: self._sample_chunk(chunk, steps), values, halo=1)
         first = pieces[0][1]
         if len(pieces) == 1:
             return first

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from imgpipe.chunks import Box, Chunk
 from imgpipe.compute import Array, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Flags, Floats, f32, float_from, scratch
 from imgpipe.compute.maths import is_finite
-from imgpipe.ops.chunks import Box, Chunk
 from imgpipe.ops.grid import Padded, Step, is_inner, neighbour_steps, padded_index, strides_of
 
 HALO = 2

@@ -1,29 +1,35 @@
 """A first look at the image: which voxels count, where they lie, and where the centres should start."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from imgpipe.chunks import Box, Chunk, apply, summarise
+from imgpipe.chunks.boxes import hull
 from imgpipe.compute import Array, kernel, namespace
 from imgpipe.compute.language import Flags, Floats, Numbers, f32, float_from
 from imgpipe.compute.maths import is_finite
 from imgpipe.errors import DataError, plural, warn
-from imgpipe.ops.chunks import Box, Chunk, Chunks
 from imgpipe.ops.grid import as_float32, bounding_box, count
 
 _START_QUANTILES = (0.05, 0.9)
 _START_WINDOW = 0.025
 
 
-def usable_values(chunk: Chunk) -> tuple[Array]:
-    """From (channels,) or (channels, mask) to float32 channels that are NaN outside the mask."""
-    channels, *masks = chunk.arrays
-    if not masks:
-        return (as_float32(channels),)
+def usable_values(channels: Array, mask: Array | None) -> Array:
+    """The channels as float32, and NaN outside the mask."""
+    if mask is None:
+        return as_float32(channels)
+    return apply(_blanked, channels, mask, dtype=np.float32, leading=channels.shape[:1])
+
+
+def _blanked(chunk: Chunk) -> Array:
+    channels, mask = chunk.arrays
     values = namespace(channels).empty(channels.shape, np.float32)
     for channel, out in zip(channels, values, strict=True):
-        _blank_outside(out.size, channel, masks[0], out)
-    return (values,)
+        _blank_outside(out.size, channel, mask, out)
+    return values
 
 
 @kernel(grain=1 << 16)
@@ -37,21 +43,18 @@ class Survey(NamedTuple):
     box: Box
 
 
-def survey(source: Chunks, values: Chunks) -> Survey:
+def survey(values: Array, mask: Array | None) -> Survey:
     """The number of usable voxels, and the box that holds them."""
-    offered = sum(source.partials(lambda c: count(c.arrays[1]) if c.arrays[1:] else c.arrays[0][0].size))
+    offered = values[0].size if mask is None else count(mask)
     if not offered:
         raise DataError("The mask is empty, so there is nothing to classify.")
-    parts = [part for part in values.partials(_survey_chunk) if part]
+    parts = [part for part in summarise(_survey_chunk, values) if part]
     voxels = sum(part.voxels for part in parts)
     if not voxels:
         raise DataError("Every voxel to classify is NaN or infinite.")
     if voxels < offered:
         warn(f"Left out {plural(offered - voxels, 'NaN or infinite voxel')}.")
-    spans = zip(*(part.box for part in parts), strict=True)
-    return Survey(
-        voxels, tuple(slice(min(s.start for s in span), max(s.stop for s in span)) for span in spans)
-    )
+    return Survey(voxels, reduce(hull, (part.box for part in parts)))
 
 
 def _survey_chunk(chunk: Chunk) -> Survey | None:
@@ -78,7 +81,7 @@ def _mark_finite(i: int, first: int, channel: Floats, usable: Flags) -> None:
 
 
 def starting_centres(
-    sample: np.ndarray, values: Chunks, classes: int, standardise: bool
+    sample: np.ndarray, values: Array, classes: int, standardise: bool
 ) -> tuple[np.ndarray, tuple[float, ...]]:
     """Distinct centres spread over the data, and the factor that brings each channel's spread near 1."""
     points = sample.reshape(len(sample), -1)
@@ -98,12 +101,12 @@ def starting_centres(
     return centres, tuple((1 / spread).tolist())
 
 
-def _value_range(values: Chunks) -> tuple[np.ndarray, np.ndarray]:
+def _value_range(values: Array) -> tuple[np.ndarray, np.ndarray]:
     def extremes(chunk: Chunk) -> list[list[float]]:
         chosen = chunk.arrays[0][:, _usable(chunk.arrays[0])]
         return [chosen.min(1).tolist(), chosen.max(1).tolist()] if chosen.size else []
 
-    found = np.array([row for rows in values.partials(extremes) for row in rows])
+    found = np.array([row for rows in summarise(extremes, values) for row in rows])
     low, high = found.min(0), found.max(0)
     if (low == high).all():
         raise DataError(f"The image is constant ({low[0]:g}) wherever it is to be classified.")

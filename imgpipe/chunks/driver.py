@@ -1,0 +1,147 @@
+"""How a run cuts its images, where it keeps their chunks, and who computes them."""
+
+import itertools
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from imgpipe.chunks import journal
+from imgpipe.chunks.boxes import Shape, even_edges
+from imgpipe.chunks.shelves import DiskShelf, MemoryShelf, Shelf
+from imgpipe.compute import Device
+from imgpipe.errors import DataError, warn
+
+Task = Callable[[int, Any, Device], tuple[Any, list[str]]]  # from a chunk's number to its report and warnings
+Items = Mapping[int, Any]  # by number, what each chunk alone is given
+Done = Callable[[int, tuple[Any, list[str]]], None]
+Spread = Callable[[Task, Items, Done], None]
+CHUNK_VOXELS = {"cpu": 1 << 23, "cuda": 1 << 26}
+_current: ContextVar["Driver | None"] = ContextVar("driver", default=None)
+
+
+class Driver:
+    """With a `folder` it can resume. Without, its chunks are `resident` in memory, or temporary files.
+
+    Attributes:
+        threads: Runs chunks in this process.
+        workers: Runs them in others.
+        is_cut_short: Whether a pass was stopped by something other than the data.
+    """
+
+    def __init__(
+        self,
+        edges: Sequence[int] | None = None,
+        device: Device = "cpu",
+        folder: Path | None = None,
+        resident: bool = False,
+    ) -> None:
+        self._edges, self.device, self.voxels = edges, device, CHUNK_VOXELS[device]
+        self._folder, self._resident, self._resumable = folder, resident, bool(folder and not resident)
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._shelves, self._passes = itertools.count(), 0
+        self._unused: list[Path] = []
+        self.threads: Spread = self._in_turn
+        self.workers: Spread | None = None
+        self.on_progress: Callable[[int, int, int], None] = lambda pass_number, done, total: None
+        self.is_cut_short = False
+
+    @contextmanager
+    def driving(self) -> Iterator["Driver"]:
+        token = _current.set(self)
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+            if not self._folder:
+                self._sweep()
+
+    def edges(self, shape: Sequence[int]) -> Shape:
+        """One edge serves the last three axes, and several serve as many of the last."""
+        given = tuple(self._edges or even_edges(shape[-3:], self.voxels))
+        given = (given * 3 if len(given) == 1 else given)[-len(shape) :]
+        return tuple(map(min, shape, (*shape[: -len(given)], *given)))
+
+    def new_shelf(self) -> Shelf:
+        if self._resident:
+            return MemoryShelf()
+        if not (self._folder or self._temporary):
+            self._temporary = tempfile.TemporaryDirectory(prefix="imgpipe-")
+        home = Path(self._temporary.name) if self._temporary else self._folder
+        assert home
+        shelf = DiskShelf(home / str(next(self._shelves)), self._temporary)
+        shelf.folder.mkdir(parents=True, exist_ok=True)
+        # Only noted here: a run that is being stopped drops its shelves too, and needs them to resume.
+        weakref.finalize(shelf, self._unused.append, shelf.folder)
+        return shelf
+
+    def stop_journal(self) -> None:
+        """Later passes are run again on resuming, so the shelves that they start from must stay."""
+        self._sweep()
+        self._resumable, self._unused = False, []
+
+    def run(
+        self,
+        task: Task,
+        items: Items,
+        merge: Callable[[Any, Any], Any] | None = None,
+        shared: bool = True,
+        serial: bool = False,
+    ) -> list[Any]:
+        """Each item's report, or with `merge`, one for all. Only a `shared` task may go to workers."""
+        self._sweep()
+        self._passes += 1
+        log = self._folder / f"{self._passes}.journal" if self._folder and self._resumable else None
+        reports: dict[int, Any] = {}
+        warnings: dict[str, None] = {}
+        waiting, lock = dict(items), threading.Lock()
+
+        def take(number: int, outcome: tuple[Any, list[str]]) -> None:
+            del waiting[number]
+            report, said = outcome
+            warnings.update(dict.fromkeys(said))
+            reports[0 if merge else number] = merge(reports[0], report) if merge and reports else report
+
+        def done(number: int, outcome: tuple[Any, list[str]]) -> None:
+            with lock:
+                if log:
+                    journal.note(log, number, outcome)
+                take(number, outcome)
+                self.on_progress(self._passes, len(items) - len(waiting), len(items))
+
+        for number, outcome in journal.replay(log) if log else ():
+            if number in waiting:
+                take(number, outcome)
+        spread = self._in_turn if serial else (shared and len(items) > 1 and self.workers) or self.threads
+        try:
+            if waiting:
+                spread(task, dict(waiting), done)
+        except BaseException as error:
+            self.is_cut_short |= not isinstance(error, DataError)
+            raise
+        for warning in warnings:
+            warn(warning)
+        return [reports[number] for number in ([0] if merge else items)]
+
+    def _in_turn(self, task: Task, items: Items, done: Done) -> None:
+        for number, own in items.items():
+            done(number, task(number, own, self.device))
+
+    def _sweep(self) -> None:
+        while self._unused:
+            shutil.rmtree(self._unused.pop(), ignore_errors=True)
+
+
+def current_driver() -> Driver:
+    return _current.get() or _outside_a_run()
+
+
+@cache
+def _outside_a_run() -> Driver:
+    return Driver()

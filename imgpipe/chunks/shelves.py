@@ -1,0 +1,100 @@
+"""Where chunks wait between passes: in memory, or as raw files."""
+
+import math
+import mmap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from imgpipe.chunks.boxes import Box, Grid, shape_of, within
+from imgpipe.compute import Array, Device, namespace, to_device, to_host
+from imgpipe.errors import DataError
+
+
+class Shelf(Protocol):
+    """C-ordered arrays by name. Within a pass, each has one writer or else none."""
+
+    def put(self, name: str, array: Array) -> None: ...
+    def get(self, name: str, shape: Sequence[int], dtype: Any) -> Array: ...
+
+
+class MemoryShelf:
+    """Each array stays on the device that made it."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, Array] = {}
+
+    def put(self, name: str, array: Array) -> None:
+        self._arrays[name] = array
+
+    def get(self, name: str, shape: Sequence[int], dtype: Any) -> Array:
+        return self._arrays[name]
+
+
+@dataclass(eq=False)
+class DiskShelf:
+    """Raw files are several times faster than Zarr, and a halo's few rows can be read without the rest."""
+
+    folder: Path
+    owner: object = field(default=None, repr=False)  # the folder lasts as long as this does
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DiskShelf, (self.folder,)
+
+    def put(self, name: str, array: Array) -> None:
+        try:
+            (self.folder / name).write_bytes(to_host(array).data)
+        except OSError as error:
+            error.filename = str(self.folder)
+            raise
+
+    def get(self, name: str, shape: Sequence[int], dtype: Any) -> Array:
+        try:
+            with open(f"{self.folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 - twice as fast
+                size = math.prod(shape) * np.dtype(dtype).itemsize
+                return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY))
+        except (FileNotFoundError, ValueError):
+            raise DataError(f"The work in progress in {self.folder} is damaged. Run it again.") from None
+
+
+@dataclass(frozen=True)
+class Store:
+    """An array on a shelf. It is written a chunk at a time, and any box of it can be read."""
+
+    shelf: Shelf
+    grid: Grid
+    dtype: np.dtype
+    order: tuple[int, ...]  # the axes, from the slowest in memory
+
+    def write(self, number: int, piece: Array) -> None:
+        self.shelf.put(
+            str(number), namespace(piece).ascontiguousarray(piece.transpose(self.order), self.dtype)
+        )
+
+    def read(self, box: Box, device: Device) -> Array:
+        parts = [
+            (within(box, own), self._piece(number, own)[within(own, box)])
+            for number, own in self.grid.touching(box)
+        ]
+        if len(parts) == 1:
+            return to_device(parts[0][1], device)
+        xp = namespace(parts[0][1])
+        joined = empty(xp, shape_of(box), self.dtype, self.order)
+        for place, part in parts:
+            joined[place] = to_device(part, "cpu" if xp is np else "cuda")
+        return to_device(joined, device)
+
+    def _piece(self, number: int, box: Box) -> Array:
+        lengths = [box[axis].stop - box[axis].start for axis in self.order]
+        return self.shelf.get(str(number), lengths, self.dtype).transpose(inverse(self.order))
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def empty(xp: Any, shape: Sequence[int], dtype: Any, order: Sequence[int]) -> Array:
+    return xp.empty([shape[axis] for axis in order], dtype).transpose(inverse(order))

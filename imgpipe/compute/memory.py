@@ -1,0 +1,29 @@
+"""How much memory a job can have."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def available_memory() -> int:
+    """On the host, within the limits of a container or of `ulimit`."""
+    import psutil
+
+    limits = [psutil.virtual_memory().available]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_bytes()))
+    with suppress(AttributeError):  # only some systems have it
+        limits += [limit for limit in psutil.Process().rlimit(psutil.RLIMIT_AS) if limit > 0]
+    return min(limits)
+
+
+def available_gpu_memory() -> int:
+    cupy = sys.modules["cupy"]
+    return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"
