@@ -1,5 +1,6 @@
 # Each target sets up .venv first. EXTRAS=cuda13 or EXTRAS=cuda12 adds GPU support.
-PYTHON ?= python3
+# scikit-image has no wheel for a later Python than the one in .python-version.
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 EXTRAS ?=
 BIN := .venv/bin
 # One CuPy at a time: without a GPU extra, tests take the one that only compiles kernels.

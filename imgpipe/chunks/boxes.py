@@ -54,7 +54,7 @@ class Grid:
     cuts: tuple[Sequence[int], ...]  # for each axis, from 0 to its length
 
     @classmethod
-    def of(cls, shape: Sequence[int], edges: Sequence[int]) -> "Grid":
+    def of(cls, shape: Sequence[int], edges: Sequence[int]) -> Grid:
         count = math.prod(-(-length // edge) for length, edge in zip(shape, edges, strict=True))
         if count > MAX_CHUNKS:
             raise DataError(f"That makes {count:,} chunks, and the limit is {MAX_CHUNKS:,}. Use larger ones.")
@@ -96,7 +96,7 @@ class Grid:
             offsets, parts = zip(*span, strict=True)
             yield sum(offsets), parts
 
-    def after(self, leading: Sequence[int]) -> "Grid":
+    def after(self, leading: Sequence[int]) -> Grid:
         """With more axes in front, which are not cut."""
         return Grid((*((0, length) for length in leading), *self.cuts))
 

@@ -23,7 +23,7 @@ Items = Mapping[int, Any]  # by number, what each chunk alone is given
 Done = Callable[[int, tuple[Any, list[str]]], None]
 Spread = Callable[[Task, Items, Done], None]
 CHUNK_VOXELS = {"cpu": 1 << 23, "cuda": 1 << 26}
-_current: ContextVar["Driver | None"] = ContextVar("driver", default=None)
+_current: ContextVar[Driver | None] = ContextVar("driver", default=None)
 
 
 class Driver:
@@ -53,7 +53,7 @@ class Driver:
         self.is_cut_short = False
 
     @contextmanager
-    def driving(self) -> Iterator["Driver"]:
+    def driving(self) -> Iterator[Driver]:
         token = _current.set(self)
         try:
             yield self

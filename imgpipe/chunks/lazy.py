@@ -24,7 +24,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     is_costly = False  # whether making it again takes longer than reading it back
     store: Store | None = None
 
-    def __init__(self, shape: Sequence[int], dtype: Any, order: Sequence[int], *inputs: "Lazy") -> None:
+    def __init__(self, shape: Sequence[int], dtype: Any, order: Sequence[int], *inputs: Lazy) -> None:
         self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
         self.order = tuple(order)  # of the axes in memory, as it would be if it were made whole
         self.inputs = inputs
@@ -46,14 +46,14 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         self.store, self.inputs, self.depth, self.is_costly = store, (), 0, False
         self.steps = (1,) * self.ndim
 
-    def afresh(self) -> "Lazy":
+    def afresh(self) -> Lazy:
         """A copy that a run can store parts of, without this one holding on to them."""
         twin = copy.copy(self)
         twin.inputs = tuple(each.afresh() for each in self.inputs)
         return twin
 
     @property
-    def source(self) -> "Source | None":
+    def source(self) -> Source | None:
         """The file or array that this is a plain part of."""
         return None
 
@@ -88,20 +88,20 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Lazy"]:
+    def __iter__(self) -> Iterator[Lazy]:
         return (self[n] for n in range(len(self)))
 
     def __bool__(self) -> bool:
         raise TypeError("A lazy array has no truth value.")
 
-    def __getitem__(self, key: Any) -> "Lazy":
+    def __getitem__(self, key: Any) -> Lazy:
         return View.of(self, key if isinstance(key, tuple) else (key,))
 
-    def transpose(self, *axes: Any) -> "Lazy":
+    def transpose(self, *axes: Any) -> Lazy:
         order = tuple(axes[0] if len(axes) == 1 and not np.isscalar(axes[0]) else axes)
         return self if order == tuple(range(self.ndim)) else View(self, tuple(map(range, self.shape)), order)
 
-    def reshape(self, *shape: Any) -> "Lazy":
+    def reshape(self, *shape: Any) -> Lazy:
         """Only axes of length one can come and go."""
         lengths = tuple(shape[0] if len(shape) == 1 and not np.isscalar(shape[0]) else shape)
         if [n for n in lengths if n != 1] != [n for n in self.shape if n != 1]:
@@ -111,7 +111,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         axes = tuple(next(long) if length != 1 else None for length in lengths)
         return self if lengths == self.shape else View(self, picks, axes)
 
-    def astype(self, dtype: Any, copy: bool = False) -> "Lazy":
+    def astype(self, dtype: Any, copy: bool = False) -> Lazy:
         return self if self.dtype == dtype else _Elementwise(partial(_cast, dtype), dtype, self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
@@ -167,7 +167,7 @@ class Source(Lazy):
         del self._read, self._blocks  # which may not pickle
 
     @property
-    def source(self) -> "Source | None":
+    def source(self) -> Source | None:
         return None if self.store else self
 
     @property

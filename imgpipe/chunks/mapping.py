@@ -28,7 +28,7 @@ class Chunk:
     own: Any = None  # what the op gave this chunk alone
 
     @classmethod
-    def whole(cls, arrays: Sequence[Array], rank: int, own: Any = None) -> "Chunk":
+    def whole(cls, arrays: Sequence[Array], rank: int, own: Any = None) -> Chunk:
         shape = arrays[0].shape[-rank:]
         return cls(tuple(arrays), all_of(shape), all_of(shape), shape, device_of(arrays[0]), own=own)
 

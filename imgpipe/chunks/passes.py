@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from imgpipe.compute import Array, Device, to_host
 from imgpipe.compute.devices import is_cuda_array
 from imgpipe.errors import collect_warnings
 
-Report = TypeVar("Report")  # numbers, arrays, and lists and tuples of those
 _MOST_SWELL = 1.5  # the work on a chunk with its halos, against that without
 
 
@@ -59,7 +58,7 @@ def new_store(grid: Grid, dtype: Any, order: Iterable[int] | None = None) -> Sto
     return Store(current_driver().new_shelf(), grid, np.dtype(dtype), tuple(order or range(len(grid.cuts))))
 
 
-def summarise(
+def summarise[Report](
     function: Callable[[Chunk], Report],
     *arrays: Any,
     halo: Halo = 0,
@@ -68,7 +67,7 @@ def summarise(
     grid: Grid | None = None,
     only: Iterable[int] | None = None,
 ) -> list[Report]:
-    """A small report from each chunk, for the op to combine.
+    """A small report from each chunk, for the op to combine: numbers, arrays, and tuples of those.
 
     Args:
         closed: Add to each chunk the first plane of the next along each axis, so that the two share it.
@@ -82,7 +81,7 @@ def summarise(
     return current_driver().run(task, dict.fromkeys(range(len(task.grid)) if only is None else only), merge)
 
 
-def rewrite(
+def rewrite[Report](
     function: Callable[[Chunk], tuple[Array, Report]],
     *arrays: Any,
     dtype: Any,

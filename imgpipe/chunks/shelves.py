@@ -56,7 +56,7 @@ class DiskShelf:
             with open(f"{self.folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 - twice as fast
                 size = math.prod(shape) * np.dtype(dtype).itemsize
                 return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             raise DataError(f"The work in progress in {self.folder} is damaged. Run it again.") from None
 
 

@@ -123,7 +123,7 @@ def run_cohort(folder: OutputFolder, cases: Sequence[Case], resources: Resources
     with display.showing_notices(), begin_run(folder, cases) as survey:
         try:
             run_pending(folder, survey, resources, display, unsaved)
-        except (KeyboardInterrupt, ImgpipeError):
+        except KeyboardInterrupt, ImgpipeError:
             with suppress(ImgpipeError):
                 summary = write_summary(folder, cases, unsaved=unsaved)
                 for name in summary.left_out:

@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from imgpipe.errors import DeviceError, suggest
 
-Array: TypeAlias = np.ndarray  # or a CuPy array, which has the same interface
-Device: TypeAlias = Literal["cpu", "cuda"]
+type Array = np.ndarray  # or a CuPy array, which has the same interface
+type Device = Literal["cpu", "cuda"]
 
 WARP = 32
 _REQUESTS = ("auto", "cpu", "cuda")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_current: ContextVar["Interruption | None"] = ContextVar("interruption", default=None)
+_current: ContextVar[Interruption | None] = ContextVar("interruption", default=None)
 
 
 class Interrupted(BaseException):

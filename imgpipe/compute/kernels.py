@@ -29,7 +29,7 @@ class Parameter(NamedTuple):
     size: int = 1
 
     @classmethod
-    def of(cls, argument: Any) -> "Parameter":
+    def of(cls, argument: Any) -> Parameter:
         if isinstance(argument, tuple):
             return cls("constants", cls.of(argument[0]).dtype, len(argument))
         if np.isscalar(argument):
@@ -42,7 +42,7 @@ class Parameter(NamedTuple):
 class Variant(NamedTuple):
     """A kernel, for one number of loop indices and one list of argument types."""
 
-    kernel: "Kernel"
+    kernel: Kernel
     rank: int
     parameters: tuple[Parameter, ...]
 

@@ -1,6 +1,6 @@
 """The types and built-in functions of kernel code. Each compiler supplies the functions' bodies."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,14 @@ u32 = np.uint32
 u64 = np.uint64
 
 # Arrays reach a kernel flat, with no length and no bounds check; booleans read as uint8.
-Floats: TypeAlias = np.ndarray
-Ints: TypeAlias = np.ndarray
-Flags: TypeAlias = np.ndarray
-Numbers: TypeAlias = np.ndarray
-Sums: TypeAlias = np.ndarray
-Single: TypeAlias = Any  # a float32, which type checkers cannot follow through `math` and `max`
+Floats = np.ndarray
+Ints = np.ndarray
+Flags = np.ndarray
+Numbers = np.ndarray
+Sums = np.ndarray
+Single = Any  # a float32, which type checkers cannot follow through `math` and `max`
 # A tuple is passed by value, and its `len` is a compile-time constant.
-Constants: TypeAlias = tuple[Any, ...]
+Constants = tuple[Any, ...]
 
 _KERNELS_ONLY = "This function can be called only inside a kernel."
 

@@ -56,9 +56,7 @@ def find_cases(
     return _without_partners(cases, pipeline, partners)
 
 
-def _without_partners(
-    cases: list[Case], pipeline: Pipeline, partners: Mapping[str, "_Partners"]
-) -> list[Case]:
+def _without_partners(cases: list[Case], pipeline: Pipeline, partners: Mapping[str, _Partners]) -> list[Case]:
     """A mask that lies among the scans is no case. A reference scan that serves them all still is."""
     first = pipeline.first_input
     kinds = {name: declared.kind for name, declared in pipeline.inputs.items()}

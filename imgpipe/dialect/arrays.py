@@ -57,11 +57,11 @@ class View:
     is_writable: bool = True
     offset: Number = constant(0)  # noqa: RUF009 - immutable
 
-    def at(self, program: Program, indices: list[Any]) -> "Number | View":
+    def at(self, program: Program, indices: list[Any]) -> Number | View:
         part = self.part(program, indices)
         return part if part.shape else part.load(program)
 
-    def part(self, program: Program, indices: list[Any]) -> "View":
+    def part(self, program: Program, indices: list[Any]) -> View:
         if len(indices) > len(self.shape):
             raise RefusalError(f"There are {len(indices)} indices for an array of shape {self.shape}.")
         offset = self.offset
@@ -76,7 +76,7 @@ class View:
         program.read.add(self.name)
         return program.copy(loaded(f"pinned({self._element(self.offset.code)})", self.dtype))
 
-    def store(self, program: Program, value: "Number | View") -> None:
+    def store(self, program: Program, value: Number | View) -> None:
         """A number fills it."""
         if not self.is_writable:
             raise RefusalError("A shared array cannot be changed, since all items run at once.")

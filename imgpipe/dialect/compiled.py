@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache, update_wrapper
 from types import FunctionType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from imgpipe.dialect.program import Program
 from imgpipe.errors import DataError, UsageError, suggest
 
 Names = str | Collection[str]
-_Built = TypeVar("_Built")
-_Options = TypeVar("_Options", bound=Hashable)
 _MOST_KEPT = 1024
 
 
@@ -168,16 +166,16 @@ class Compiled:
         )
 
 
-def specialised(
-    build: Callable[[Call, _Options], _Built],
+def specialised[Built, Options: Hashable](
+    build: Callable[[Call, Options], Built],
     call: Call,
     leaves: list[Any],
-    options: _Options,
-    suffices: Callable[[_Built], bool] = bool,
-) -> _Built:
+    options: Options,
+    suffices: Callable[[Built], bool] = bool,
+) -> Built:
     """Whole numbers are compiled in only where the code needs that, so that few values compile."""
 
-    def with_values(fixed: Collection[int]) -> _Built:
+    def with_values(fixed: Collection[int]) -> Built:
         forms = (f._replace(value=int(leaves[n])) if n in fixed else f for n, f in enumerate(call.forms))
         return built(build, call._replace(forms=tuple(forms)) if fixed else call, options)
 
@@ -213,7 +211,7 @@ def built(build: Callable[[Call, Any], Any], call: Call, options: Hashable) -> A
 def refusing_deep_code(definition: Definition) -> Iterator[None]:
     try:
         yield
-    except (RecursionError, SyntaxError):
+    except RecursionError, SyntaxError:
         place = definition.source.place(definition.source.tree)
         raise UsageError(
             place.replace("{}", "With its helpers written out, it nests too deeply.", 1)

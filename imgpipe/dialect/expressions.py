@@ -182,7 +182,7 @@ class Expressions:
             raise RefusalError(f"'{ast.unparse(node.func)}' cannot be called here.")
         try:
             return FUNCTIONS[function](self.program, *given, **named)
-        except (TypeError, AttributeError):
+        except TypeError, AttributeError:
             raise RefusalError(
                 f"In a kernel, '{ast.unparse(node.func)}' does not take these arguments."
             ) from None

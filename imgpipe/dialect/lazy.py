@@ -17,7 +17,7 @@ def is_lazy(value: Any) -> bool:
     return hasattr(value, "map_blocks")
 
 
-def over_chunks(function: "Bulk", arguments: dict[str, Any]) -> Any:
+def over_chunks(function: Bulk, arguments: dict[str, Any]) -> Any:
     """What the function returns, or else new arrays for those that it changes."""
     arguments = {n: a.compute() if is_lazy(a) and n in function.shared else a for n, a in arguments.items()}
     batches = {n: a for n, a in arguments.items() if getattr(a, "ndim", 0) and n not in function.shared}
@@ -49,7 +49,7 @@ def over_chunks(function: "Bulk", arguments: dict[str, Any]) -> Any:
 
 
 class _OnChunk:
-    def __init__(self, function: "Bulk", shapes: dict[str, tuple[int, ...]], rest: dict[str, Any]) -> None:
+    def __init__(self, function: Bulk, shapes: dict[str, tuple[int, ...]], rest: dict[str, Any]) -> None:
         self.function, self.shapes, self.rest = function, shapes, rest
         self.result_shapes: list[tuple[int, ...]] = []
 

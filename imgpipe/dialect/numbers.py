@@ -18,7 +18,7 @@ class Kind(IntEnum):
     BOOL, INT, UINT, FLOAT, F32, F64 = range(6)
 
     @classmethod
-    def of(cls, number_type: Any) -> "Kind":
+    def of(cls, number_type: Any) -> Kind:
         """Of a Python type or a dtype. Narrower integers are widened, so that they do not wrap."""
         dtype = np.dtype(number_type)
         if dtype.kind == "f":

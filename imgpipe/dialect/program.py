@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from imgpipe.dialect.support import SCOPE
 
 MAX_STATEMENTS = 10_000
 NAME = re.compile(r"\b[a-z_]\w*")
-_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -25,8 +24,8 @@ class Statement:
     """A line, or the head of an `if` or a loop without its colon."""
 
     text: str
-    body: Sequence["Statement"] = ()
-    otherwise: Sequence["Statement"] = ()
+    body: Sequence[Statement] = ()
+    otherwise: Sequence[Statement] = ()
     trips: int = 1
 
     @property
@@ -89,7 +88,7 @@ class Program:
     _count: int = 0
 
     @classmethod
-    def settled(cls, rewrite: Callable[["Program"], _Result]) -> tuple["Program", _Result]:
+    def settled[Result](cls, rewrite: Callable[[Program], Result]) -> tuple[Program, Result]:
         """Rewrite it again until no variable's kind widens after it was first used."""
         kinds: dict[Any, Kind] = {}
         while True:

@@ -3,17 +3,16 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from imgpipe.dataset import Case
 from imgpipe.engine.job import Outcome, is_for_lack_of_space
 from imgpipe.errors import DataError, notice
 
-Item = TypeVar("Item")
 _FAILURES_OF_A_FULL_DISK = 16
 
 
-class Queue(ABC, Generic[Item]):
+class Queue[Item](ABC):
     def __init__(self, items: Iterable[Item]) -> None:
         self.waiting = deque(items)
 

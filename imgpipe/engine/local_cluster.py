@@ -45,7 +45,7 @@ class LocalWorkers:
         self._false_starts: Counter[int] = Counter()
 
     @contextmanager
-    def serving(self) -> Iterator["Client"]:
+    def serving(self) -> Iterator[Client]:
         with ExitStack() as stack:
             stack.callback(self._stop)
             import dask
@@ -102,7 +102,7 @@ class LocalWorkers:
             _end(process)
 
 
-def _launch(allotment: Allotment) -> "subprocess.Popen[bytes]":
+def _launch(allotment: Allotment) -> subprocess.Popen[bytes]:
     settings = dict.fromkeys(_THREAD_LIMITS, str(allotment.threads))
     settings[VISIBLE_VARIABLE] = allotment.gpu.selector if allotment.gpu else ""
     settings["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -115,7 +115,7 @@ def _launch(allotment: Allotment) -> "subprocess.Popen[bytes]":
     )
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _end(process: subprocess.Popen[bytes]) -> None:
     process.wait()
     if process.stdin:
         process.stdin.close()

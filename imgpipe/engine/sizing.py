@@ -32,7 +32,7 @@ class Demand:
     held: int = 0  # the bytes of a series, which a worker keeps for its next time point
 
     @classmethod
-    def of(cls, cases: Sequence[Case]) -> "Demand":
+    def of(cls, cases: Sequence[Case]) -> Demand:
         """Reads the scan that is largest on disk."""
         scans = {next(iter(case.inputs.values())): case for case in cases}
         for case in sorted(scans.values(), key=_stored_bytes, reverse=True)[:_SAMPLES_TRIED]:
@@ -71,7 +71,7 @@ class Demand:
 def _stored_bytes(case: Case) -> int:
     try:
         return sum(file.stat().st_size for file in io.files_of(case.scan))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0
 
 

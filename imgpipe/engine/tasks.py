@@ -37,7 +37,7 @@ class Parcel:
     pickled: bytes
 
     @classmethod
-    def of(cls, job: Work) -> "Parcel":
+    def of(cls, job: Work) -> Parcel:
         try:
             pickled = cloudpickle.dumps(job)
         except Exception as error:

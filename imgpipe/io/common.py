@@ -46,7 +46,7 @@ def parsing(format_name: str) -> Iterator[None]:
     """Libraries raise errors of many kinds on a damaged file."""
     try:
         yield
-    except (DataError, FileNotFoundError, PermissionError):
+    except DataError, FileNotFoundError, PermissionError:
         raise
     except Exception as error:
         last = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160].rstrip(".")

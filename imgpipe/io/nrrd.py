@@ -33,7 +33,7 @@ def files(path: Path) -> list[Path]:
     try:
         with parsing("NRRD"), path.open("rb") as stream:
             detached = _header(stream).get("datafile")
-    except (DataError, OSError):
+    except DataError, OSError:
         return [path]
     return [path.parent / detached, path] if detached else [path]
 

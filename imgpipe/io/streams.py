@@ -25,7 +25,7 @@ def read_file(path: Path, offset: int, size: int) -> np.ndarray:
 def open_voxels(path: Path) -> BinaryIO:
     try:
         return path.open("rb")
-    except (FileNotFoundError, ValueError):  # a damaged header can name anything
+    except FileNotFoundError, ValueError:  # a damaged header can name anything
         raise DataError(f"Its voxels should be in {path.name}, which is missing.") from None
 
 

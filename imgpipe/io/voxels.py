@@ -17,7 +17,7 @@ def load_header(path: Path, expected: type) -> Any:
     """A nibabel image whose voxels are not yet read."""
     try:
         stored = nibabel.load(path)
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         raise
     except Exception as error:  # nibabel's parsers raise many kinds on damaged headers
         cause = "" if str(path) in str(error) else f" ({error})"

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from imgpipe.compute.maths import is_finite
 from imgpipe.errors import DataError, UsageError
 
 Step = tuple[int, ...]
-PerAxis = TypeVar("PerAxis")
 
 
 class Layout:
@@ -58,7 +57,7 @@ class Layout:
         spatial = (len(leading) + self._order.index(axis) for axis in range(len(self.shape)))
         return ordered.transpose(*range(len(leading)), *spatial)
 
-    def per_axis(self, values: Sequence[PerAxis], filler: PerAxis) -> tuple[PerAxis, ...]:
+    def per_axis[PerAxis](self, values: Sequence[PerAxis], filler: PerAxis) -> tuple[PerAxis, ...]:
         """One value for each of the image's axes, rearranged for the volume's."""
         return (filler,) * (3 - len(self.shape)) + tuple(values[axis] for axis in self._order)
 

@@ -33,7 +33,7 @@ class Span(NamedTuple):
     end: int
     form: Literal["scalar", "flow", "block", "alias"]
     anchor: str | None = None
-    key: "Span | None" = None
+    key: Span | None = None
 
 
 _NOWHERE = Span(0, 0, "scalar")
@@ -60,7 +60,7 @@ class Node:
             )
         return self.value
 
-    def mapping(self, what: str, allowed: Collection[str] | None = None) -> dict[str, "Node"]:
+    def mapping(self, what: str, allowed: Collection[str] | None = None) -> dict[str, Node]:
         if not isinstance(self.value, dict) or not self.value:
             self.fail(
                 f"{what} must hold `name: value` entries. Check the indentation and the space after colons."
@@ -70,7 +70,7 @@ class Node:
                 node.fail(f"{what} has no '{key}'. {_hint(key, allowed)}")
         return self.value
 
-    def require(self, key: str, what: str, example: str) -> "Node":
+    def require(self, key: str, what: str, example: str) -> Node:
         if key not in self.value:
             self.fail(f"{what} needs '{key}', as in `{key}: {example}`.")
         return self.value[key]

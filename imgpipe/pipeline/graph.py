@@ -41,7 +41,7 @@ class Step:
     def plain_parameters(self) -> dict[str, Any]:
         return self.stage.parameters.model_construct(**self.parameters).model_dump(mode="json")
 
-    def with_parameters(self, changes: Mapping[str, Any]) -> "Step":
+    def with_parameters(self, changes: Mapping[str, Any]) -> Step:
         return replace(
             self, parameters=dict(self.stage.parameters.model_validate({**self.parameters, **changes}))
         )
@@ -49,7 +49,7 @@ class Step:
     def needs(self) -> Iterator[Link]:
         return (link for links in self.links.values() for link in links)
 
-    def relinked(self, change: Callable[[Link], Link]) -> "Step":
+    def relinked(self, change: Callable[[Link], Link]) -> Step:
         return replace(self, links={name: tuple(map(change, links)) for name, links in self.links.items()})
 
 
@@ -111,7 +111,7 @@ class Pipeline:
             for key, value in step.plain_parameters().items()
         }
 
-    def with_parameters(self, changes: Mapping[str, Any]) -> "Pipeline":
+    def with_parameters(self, changes: Mapping[str, Any]) -> Pipeline:
         by_step: dict[str, dict[str, Any]] = {}
         for name, value in changes.items():
             step, _, key = name.rpartition(".")
@@ -121,7 +121,7 @@ class Pipeline:
         )
         return replace(self, steps=tuple(steps))
 
-    def changes_from(self, original: "Pipeline") -> dict[str, Any]:
+    def changes_from(self, original: Pipeline) -> dict[str, Any]:
         before = original.plain_parameters()
         return {
             name: value for name, value in self.plain_parameters().items() if value != before.get(name, value)

@@ -68,14 +68,14 @@ class Range:
 Tunable = Choices | Range
 
 
-def read_tunables(block: Node, steps: Iterable["Step"]) -> dict[str, Tunable]:
+def read_tunables(block: Node, steps: Iterable[Step]) -> dict[str, Tunable]:
     """Each entry names a parameter, and gives it a range or choices that the stage accepts."""
     owners = {f"{step.name}.{key}": (step, key) for step in steps for key in step.parameters}
     entries = block.mapping("The list of tunable parameters", owners)
     return {name: _tunable(node, *owners[name]) for name, node in entries.items()}
 
 
-def _tunable(node: Node, step: "Step", key: str) -> Tunable:
+def _tunable(node: Node, step: Step, key: str) -> Tunable:
     checked = partial(_checked, step, key)
     if isinstance(node.value, list) and node.value:
         return Choices(
@@ -103,7 +103,7 @@ def _switch() -> TypeAdapter[bool]:
     return TypeAdapter(bool)
 
 
-def _checked(step: "Step", key: str, value: Node) -> Any:
+def _checked(step: Step, key: str, value: Node) -> Any:
     current = {other: wrap(each, value.where) for other, each in step.parameters.items()}
     found = check_parameters(step.stage, current | {key: value}, value)[key]
     if isinstance(found, Length) and found.unit == "%" and "scale" not in step.links:

@@ -26,7 +26,7 @@ def load_document(path: Path) -> dict[str, Any]:
     try:
         document = json.loads(path.read_bytes())
         newer = document.pop("format_version") > FORMAT_VERSION and "imgpipe" in document["versions"]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return {}
     if newer:
         raise UsageError(f"{path.parent} was written by a newer imgpipe. Upgrade, or choose another folder.")

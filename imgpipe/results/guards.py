@@ -91,6 +91,6 @@ def _written_for(folder: OutputFolder, case: Case) -> list[str]:
 def _identity(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_dev, status.st_ino

@@ -28,7 +28,7 @@ class Ledger:
     summary: str = ""  # a digest of what those files show
 
     @classmethod
-    def load(cls, folder: OutputFolder) -> "Ledger | None":
+    def load(cls, folder: OutputFolder) -> Ledger | None:
         document = load_document(folder.records / LEDGER_FILE)
         with suppress(LookupError, TypeError, AttributeError):
             return cls(folder, dict(document["cases"]), stamps_from(document["files"]), document["summary"])

@@ -58,7 +58,7 @@ class Record:
         save_document(folder / RECORD_FILE, vars(self))
 
     @classmethod
-    def load(cls, folder: Path) -> "Record | None":
+    def load(cls, folder: Path) -> Record | None:
         """None if the folder holds no record of imgpipe's."""
         document = load_document(folder / RECORD_FILE)
         try:
@@ -67,6 +67,6 @@ class Record:
             record.files, record.input_stamps = (
                 stamps_from(document[key]) for key in ("files", "input_stamps")
             )
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             return None
         return record

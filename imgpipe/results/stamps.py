@@ -65,7 +65,7 @@ def _stamp(files: tuple[str | Path, ...], known: Stamp | None, names: int = 0) -
         if known and (known.size, known.touched) == (size, touched):
             return known
         return _read_stamp(files, size, touched, names)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -23,7 +23,7 @@ class Row(NamedTuple):
     checksum: int
 
     @classmethod
-    def of(cls, record: Record) -> "Row":
+    def of(cls, record: Record) -> Row:
         checksum = sum(stamp.checksum for stamp in record.files.values() if stamp)
         return cls(record.case, record.status, record.message, record.seconds, checksum)
 

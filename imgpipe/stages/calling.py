@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _WITH_AXIS = ("memberships", "stack")  # kinds that have an axis before space by nature
 
 
-def call(stage: "Stage", linked: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Value]:
+def call(stage: Stage, linked: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Value]:
     listed = {name: given if isinstance(given, list) else [given] for name, given in linked.items()}
     images = [value for values in listed.values() for value in values if isinstance(value, Image)]
     arguments = without_percentages(parameters, linked.get("scale"), images)
@@ -36,7 +36,7 @@ def call(stage: "Stage", linked: Mapping[str, Any], parameters: Mapping[str, Any
     return {name: value.on(device) if isinstance(value, Image) else value for name, value in results.items()}
 
 
-def _conformed(stage: "Stage", name: str, value: Value, images: list[Image]) -> Value:
+def _conformed(stage: Stage, name: str, value: Value, images: list[Image]) -> Value:
     if not isinstance(value, Image):
         return value
     kind, axis = stage.ports[name].kind, value.leading_axis
@@ -52,7 +52,7 @@ def _conformed(stage: "Stage", name: str, value: Value, images: list[Image]) -> 
     return value if stage.gpu else value.on("cpu")
 
 
-def _on_each_volume(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Value]:
+def _on_each_volume(stage: Stage, arguments: dict[str, Any]) -> dict[str, Value]:
     stacks = {
         name: value
         for name, value in arguments.items()
@@ -76,7 +76,7 @@ def _on_each_volume(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Valu
     }
 
 
-def _once(stage: "Stage", arguments: dict[str, Any]) -> dict[str, Value]:
+def _once(stage: Stage, arguments: dict[str, Any]) -> dict[str, Value]:
     if not stage.lazy and any(image.is_lazy for image in images_in(arguments)):
         return by_chunks(stage, arguments, partial(_once, stage))
     returned = stage.function(**arguments)

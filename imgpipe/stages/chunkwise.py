@@ -30,7 +30,7 @@ def images_in(arguments: Mapping[str, Any]) -> Iterator[Image]:
         )
 
 
-def by_chunks(stage: "Stage", arguments: Arguments, run: Callable[[Arguments], Any]) -> dict[str, Value]:
+def by_chunks(stage: Stage, arguments: Arguments, run: Callable[[Arguments], Any]) -> dict[str, Value]:
     """The stage first runs on a few random voxels, to show what kind of images it makes."""
     if not stage.runs_in_chunks:
         raise DataError(f"{stage.name} needs the whole image at once, so it cannot run in chunks.")
@@ -63,7 +63,7 @@ def by_chunks(stage: "Stage", arguments: Arguments, run: Callable[[Arguments], A
 
 @dataclass(frozen=True)
 class _OnChunk:
-    stage: "Stage"
+    stage: Stage
     run: Callable[[Arguments], Any]
     template: Arguments
     result: str
@@ -84,7 +84,7 @@ class _OnChunk:
         return to_device(made.data, chunk.device)
 
 
-def _halo(stage: "Stage", arguments: Arguments, image: Image) -> int:
+def _halo(stage: Stage, arguments: Arguments, image: Image) -> int:
     halo: Any = stage.halo
     if callable(halo):
         given = {name: arguments[name] for name in inspect.signature(halo).parameters}
@@ -107,7 +107,7 @@ def _with_data(arguments: Arguments, pieces: Iterable[Array], start: Iterable[in
     return {name: changed(value) for name, value in arguments.items()}
 
 
-def _check_shape(stage: "Stage", made: Image, shape: tuple[int, ...]) -> None:
+def _check_shape(stage: Stage, made: Image, shape: tuple[int, ...]) -> None:
     if made.shape != shape:
         raise DataError(
             f"{stage.name} declares a halo, so it must return an image of the shape that it was given."

@@ -16,7 +16,7 @@ from imgpipe.stages.calling import call
 from imgpipe.stages.ports import PLAIN_TYPES, Port
 from imgpipe.values import Length, Value
 
-declared: dict[str, "Stage"] = {}
+declared: dict[str, Stage] = {}
 Halo = int | Callable[..., float] | None
 
 

@@ -24,7 +24,7 @@ class Port:
     many: bool = False
 
     @classmethod
-    def of(cls, hint: Any) -> "Port | None":
+    def of(cls, hint: Any) -> Port | None:
         origin, arguments = get_origin(hint), get_args(hint)
         if hint is Image:
             return cls("intensity")

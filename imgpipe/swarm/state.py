@@ -135,7 +135,7 @@ def whole(name: str, value: Any, least: int) -> int:
 def checked_bounds(bounds: Any) -> np.ndarray:
     try:
         box = to_host(bounds).astype(np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         box = np.empty(0)
     if box.ndim != 2 or box.shape[1] != 2 or not len(box):
         raise UsageError("The bounds must be a (low, high) pair for each dimension.")

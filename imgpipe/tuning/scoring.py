@@ -36,7 +36,7 @@ class Scoring:
     def example(self, inputs: dict[str, Image], truth: Image) -> Example:
         return Example(inputs, _Truth(self, truth).score)
 
-    def settled(self, has_classes: bool, truth: Image) -> "Scoring":
+    def settled(self, has_classes: bool, truth: Image) -> Scoring:
         """Masks, named labels and labels of many pieces are classes. Other labels are objects."""
         if self.metric != "auto":
             return self

@@ -1,14 +1,14 @@
 """What flows between stages."""
 
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from imgpipe.values.image import KINDS, AnyImage, Frame, Image, Kind, Labels, Mask, Memberships, Stack
 from imgpipe.values.length import Length
 from imgpipe.values.model import Model
 from imgpipe.values.table import Table
 
-Value: TypeAlias = Image | Table | Model
-InputKind: TypeAlias = Literal[Kind, "stack", "model"]
+Value = Image | Table | Model
+InputKind = Literal[Kind, "stack", "model"]
 INPUT_KINDS: tuple[InputKind, ...] = get_args(InputKind)
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from imgpipe.compute.memory import available_memory, gigabytes
 from imgpipe.errors import DataError, UsageError, suggest
 from imgpipe.values.table import Table
 
-Kind: TypeAlias = Literal["intensity", "mask", "labels", "memberships"]
+Kind = Literal["intensity", "mask", "labels", "memberships"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 MILLIMETRES = {"um": 1e-3, "mm": 1.0, "m": 1e3}
 LEADING_AXES = ("channel", "class", "item", "time")
@@ -158,9 +158,7 @@ class Image:
         """The affine in millimetres, or as it is if the unit is unknown."""
         return np.diag([*[MILLIMETRES[self.unit or "mm"]] * 3, 1]) @ self.affine
 
-    def with_data(
-        self, data: Array, kind: Kind | None = None, names: tuple[str, ...] | None = None
-    ) -> "Image":
+    def with_data(self, data: Array, kind: Kind | None = None, names: tuple[str, ...] | None = None) -> Image:
         """Other values on the same grid."""
         kind = kind or self.kind
         leading = "class" if kind == "memberships" else self.leading_axis or "channel"
@@ -175,12 +173,12 @@ class Image:
     def is_lazy(self) -> bool:
         return isinstance(self.data, Lazy)
 
-    def on(self, device: Device) -> "Image":
+    def on(self, device: Device) -> Image:
         """A lazy image stays as it is: its chunks go to the device that works on them."""
         data = self.data if self.is_lazy else to_device(self.data, device)
         return self if data is self.data else replace(self, data=data)
 
-    def loaded(self) -> "Image":
+    def loaded(self) -> Image:
         """With its voxels in memory."""
         if not self.is_lazy:
             return self
@@ -190,13 +188,13 @@ class Image:
             )
         return replace(self, data=np.asarray(self.data))
 
-    def shifted(self, data: Array, start: Sequence[int]) -> "Image":
+    def shifted(self, data: Array, start: Sequence[int]) -> Image:
         """A box of this image, from its voxels and the index of its corner."""
         affine = self.affine.copy()
         affine[:3, 3] += affine[:3, : len(start)] @ start
         return replace(self, data=data, affine=affine)
 
-    def pick(self, index: int) -> "Image":
+    def pick(self, index: int) -> Image:
         """One volume of a series, channel or class, counting from 0."""
         count = len(self.data) if self.leading_axis else 1
         if not 0 <= index < count:
@@ -213,8 +211,8 @@ class Image:
 
 
 # In a stage's signature, these say which kind an image must be.
-Mask: TypeAlias = Annotated[Image, "mask"]
-Labels: TypeAlias = Annotated[Image, "labels"]
-Memberships: TypeAlias = Annotated[Image, "memberships"]
-Stack: TypeAlias = Annotated[Image, "stack"]
-AnyImage: TypeAlias = Annotated[Image, "any"]
+Mask = Annotated[Image, "mask"]
+Labels = Annotated[Image, "labels"]
+Memberships = Annotated[Image, "memberships"]
+Stack = Annotated[Image, "stack"]
+AnyImage = Annotated[Image, "any"]

@@ -39,7 +39,7 @@ class Length:
     unit: str = ""
 
     @classmethod
-    def parse(cls, given: Any) -> "Length":
+    def parse(cls, given: Any) -> Length:
         if isinstance(given, cls):
             return given
         match = _FORM.fullmatch(str(given).strip()[:100])
@@ -74,7 +74,7 @@ class Length:
             )
         return counts
 
-    def given_radius(self, radius: float) -> "Length":
+    def given_radius(self, radius: float) -> Length:
         """With a percentage turned into the unit of the image that the radius was measured on."""
         return Length(self.value / 100 * radius, "native") if self.unit == "%" else self
 

@@ -46,5 +46,5 @@ class Table:
     def rows(self) -> list[tuple[Any, ...]]:
         return list(zip(*self.columns.values(), strict=True))
 
-    def head(self, count: int) -> "Table":
+    def head(self, count: int) -> Table:
         return replace(self, columns={name: cells[:count] for name, cells in self.columns.items()})

@@ -21,20 +21,20 @@ class Draft:
         nodes = {name: parse_value(text, name) for name, text in self.settings.items()}
         return load_pipeline(self.original.source, nodes) if nodes else self.original
 
-    def with_setting(self, name: str, text: str) -> "Draft":
+    def with_setting(self, name: str, text: str) -> Draft:
         settings = {**self.settings, name: text}
         if text == as_yaml(self.original.plain_parameters().get(name)):
             del settings[name]
         return Draft(self.original, settings)
 
-    def reloaded(self) -> "Draft":
+    def reloaded(self) -> Draft:
         """From the file as it is now, without the settings that it has no place for."""
         original = load_pipeline(self.original.source)
         known = original.plain_parameters()
         return Draft(original, {name: text for name, text in self.settings.items() if name in known})
 
     @classmethod
-    def recorded_in(cls, record: Record) -> "Draft":
+    def recorded_in(cls, record: Record) -> Draft:
         """The pipeline and the settings that made a case."""
         original, steps = load_pipeline(record.pipeline_file), record.pipeline["steps"]
         recorded = {f"{step}.{key}": value for step in steps for key, value in steps[step].items()}

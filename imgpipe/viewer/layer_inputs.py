@@ -51,7 +51,7 @@ def _leading_axis(layer: Layer) -> str | None:
 class LayerInput:
     """A layer as it is now. One that imgpipe did not make is placed by how it lies over `first`."""
 
-    def __init__(self, layer: Layer, first: "LayerInput | None") -> None:
+    def __init__(self, layer: Layer, first: LayerInput | None) -> None:
         self.layer, origin = layer, origin_of(layer)
         self.space: Space | None = origin.space if origin else None
         # A copy, since the user goes on painting while the pipeline reads it.
@@ -66,7 +66,7 @@ class LayerInput:
     def is_stale(self) -> bool:
         return is_paintable(self.layer) and not np.array_equal(self.layer.data, self._voxels)
 
-    def _fetcher(self, first: "LayerInput | None", origin: Origin | None) -> Callable[[], Image]:
+    def _fetcher(self, first: LayerInput | None, origin: Origin | None) -> Callable[[], Image]:
         """What it needs of the layer is taken now, on the window's thread. A lazy array is read later."""
         layer, voxels, own_space = self.layer, self._voxels, self.space
         name, is_colour, is_labels = layer.name, getattr(layer, "rgb", False), isinstance(layer, Labels)

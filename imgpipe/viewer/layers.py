@@ -31,7 +31,7 @@ class LayerData(NamedTuple):
     type: str
 
     @property
-    def origin(self) -> "Origin":
+    def origin(self) -> Origin:
         return self.options["metadata"][MARK]
 
 
@@ -49,7 +49,7 @@ class Origin:
         image = self.source.image
         return image.names[: len(NAMED_COLOURS)] if image.kind == "labels" else ()
 
-    def __deepcopy__(self, memo: Any) -> "Origin":
+    def __deepcopy__(self, memo: Any) -> Origin:
         """napari copies the metadata when it duplicates a layer."""
         return self
 

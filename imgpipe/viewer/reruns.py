@@ -37,7 +37,7 @@ class Request:
         space: Space | None,
         wanted: Mapping[str, Link],
         is_shown: Callable[[str, str], bool],
-    ) -> "Request":
+    ) -> Request:
         """`is_shown` says whether a title already shows the result with that key."""
         # Outputs that are not shown run too, since their steps may fail the case.
         outputs = {f".{name}": link for name, link in pipeline.outputs.items()}

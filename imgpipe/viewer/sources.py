@@ -28,11 +28,11 @@ class Source:
         return self._fetch()
 
     @classmethod
-    def of(cls, name: str, image: Image, path: Path | None = None, options: tuple[str, ...] = ()) -> "Source":
+    def of(cls, name: str, image: Image, path: Path | None = None, options: tuple[str, ...] = ()) -> Source:
         return cls(name, lambda: image, path, options)
 
     @classmethod
-    def read(cls, path: Path) -> "Source":
+    def read(cls, path: Path) -> Source:
         image = io.read(path)
         if _NAMED_AS_LABELS.search(io.stem(path)) and image.kind == "intensity" and not image.leading_axis:
             with suppress(DataError):
@@ -40,6 +40,6 @@ class Source:
                 return cls.of(io.stem(path), image.with_data(image.data, "labels"), path)
         return cls.of(io.stem(path), image, path)
 
-    def volume(self, number: int) -> "Source":
+    def volume(self, number: int) -> Source:
         options = *self.options, "--volume", str(number)
         return Source(self.name, lambda: self.image.pick(number), self.path, options)

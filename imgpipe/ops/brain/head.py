@@ -37,7 +37,7 @@ class Head:
         mask[: max(0, int(self.top - voxels(depth_mm)) + 1)].fill(False)
         return mask
 
-    def anchored_on(self, core: Array) -> "Head":
+    def anchored_on(self, core: Array) -> Head:
         """With depths taken from the brain itself: ghosts and a wrapped neck can pass for the crown."""
         return replace(self, top=_highest_wide_slice(to_host(core)) + voxels(_CORE_DEPTH_MM))
 

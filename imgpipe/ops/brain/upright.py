@@ -39,7 +39,9 @@ class Upright:
 
     def shrink(self, image: Any) -> Array:
         positions = map(_centred, self._coarse_shape, self._shape, VOXEL_MM / self._spacing)
-        coarse = resample(self._layout.volume(image, "image"), list(positions), _BLUR_MM / self._spacing)
+        coarse = resample(
+            self._layout.volume(image, "image"), list(positions), list(_BLUR_MM / self._spacing)
+        )
         return namespace(coarse).ascontiguousarray(coarse.transpose(self._order)[self._flips])
 
     def enlarge(self, volume: Array) -> Array:

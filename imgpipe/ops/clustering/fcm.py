@@ -83,7 +83,7 @@ def fuzzy_cmeans(
     """
     image = as_array(image)
     xp = namespace(image)
-    channels = image[None] if channel_axis is None else _moved(image, channel_axis, 0)
+    channels = image[None] if channel_axis is None else np.moveaxis(image, channel_axis, 0)
     layout = Layout(channels[0])
     _check(classes, len(channels), m, spatial, tolerance)
     weights = (1.0,) * len(channels) if weights is None else tuple(weights)
@@ -103,13 +103,7 @@ def fuzzy_cmeans(
     labels, memberships, flattened = map(layout.restore, (labels, memberships, corrected))
     if channel_axis is None:
         return Clusters(labels, memberships, xp.asarray(centres[:, 0]), flattened[0])
-    return Clusters(labels, memberships, xp.asarray(centres), _moved(flattened, 0, channel_axis))
-
-
-def _moved(array: Array, source: int, destination: int) -> Array:
-    order = list(range(array.ndim))
-    order.insert(destination % array.ndim, order.pop(source))
-    return array.transpose(order)
+    return Clusters(labels, memberships, xp.asarray(centres), np.moveaxis(flattened, 0, channel_axis))
 
 
 def _check(classes: int, channels: int, m: float, width: float, tolerance: float) -> None:

@@ -43,7 +43,7 @@ def flood_in_chunks(
         doubtful = sorted({near for n in misled for near, _ in grid.touching(_with_ring(grid, grid.box(n)))})
 
 
-def _flood(seams: "_Seams", steps: Sequence[Step], invert: bool, chunk: Chunk) -> tuple[Array, Missed]:
+def _flood(seams: _Seams, steps: Sequence[Step], invert: bool, chunk: Chunk) -> tuple[Array, Missed]:
     flood = Flood(chunk.arrays, steps, invert, seams.offered_to(chunk) if chunk.own else ())
     seams.note(chunk, flood)
     return flood.labels(chunk.local(chunk.core))
