@@ -14,8 +14,8 @@ import imgpipe
 from benchmarks.data import data_path
 from benchmarks.timing import timed
 from imgpipe.compute.threads import THREADS_VARIABLE, process_threads
-from imgpipe.engine.job import Seat
 from imgpipe.engine.trials import Trial, TrialJob
+from imgpipe.engine.work import Seat
 from imgpipe.pipeline import load_pipeline
 from imgpipe.pipeline.tunables import Choices
 from imgpipe.tuning.labelled import LabelledCases, find_labelled, split

@@ -86,6 +86,17 @@ def hearing_notices(hear: Callable[[str], None]) -> Iterator[None]:
         logger.removeHandler(listener)
 
 
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Say which file or input a fault is in, unless that is already said."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{source}: {str(error).removeprefix(f'{source}: ')}") from None
+    except OSError as error:
+        raise DataError(f"{source}: {error.strerror or error}.") from None
+
+
 def explain(error: BaseException) -> str:
     if isinstance(error, ImgpipeError):
         return str(error)

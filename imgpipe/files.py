@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ LEDGER_FILE, RECORD_FILE = "cohort.json", "run.json"  # they mark the results of
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file that appears under its name only once it is whole."""
-    partial = path.with_name(f"{_partial_prefix(path)}{os.urandom(8).hex()}.partial")
+    partial = _partial(path)
     try:
         with partial.open("xb") as stream:
             yield stream
@@ -28,13 +29,40 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which takes that name, and the place of any folder there, only once it is whole."""
+    partial, old = _partial(path), _partial(path)
+    try:
+        partial.mkdir()
+        yield partial
+        if os.path.lexists(path):
+            path.rename(old)
+        partial.rename(path)
+        remove(old)
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+
+
+def files_under(folder: Path) -> list[Path]:
+    return [Path(parent, name) for parent, _, names in sorted(os.walk(folder)) for name in sorted(names)]
+
+
 def remove_partial_files(paths: Collection[Path]) -> None:
     """What a killed `atomic_write` of these left. Call it only while nothing else writes them."""
     prefixes = tuple(map(_partial_prefix, paths))
     for folder in {path.parent for path in paths}:
         for partial in folder.glob(".*.partial"):
             if partial.name.startswith(prefixes):
-                partial.unlink(missing_ok=True)
+                remove(partial)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{_partial_prefix(path)}{os.urandom(8).hex()}.partial")
 
 
 def _partial_prefix(path: Path) -> str:

@@ -124,6 +124,16 @@ def block_edges(shape: Sequence[int], blocks: Sequence[int], voxels: int) -> Sha
             return edges
 
 
+def run_edges(shape: Sequence[int], blocks: Sequence[int], order: Sequence[int], voxels: int) -> Shape:
+    """Of chunks that each hold one unbroken run of a file's blocks."""
+    edges = tuple(map(min, shape, blocks))
+    for axis in reversed(order):
+        edges = replaced(edges, axis, min(shape[axis], edges[axis] * max(1, voxels // math.prod(edges))))
+        if edges[axis] < shape[axis]:
+            break
+    return edges
+
+
 def line_edges(shape: Sequence[int], usual: Shape, axis: int) -> Shape:
     """Of chunks of the usual size that hold whole lines. The last axis stays long, for it is read fastest."""
     edges = replaced(usual, axis, shape[axis])

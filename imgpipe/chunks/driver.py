@@ -43,7 +43,7 @@ class Driver:
         resident: bool = False,
     ) -> None:
         self._edges, self.device, self.voxels = edges, device, CHUNK_VOXELS[device]
-        self._folder, self._resident, self._resumable = folder, resident, bool(folder and not resident)
+        self._folder, self.is_resident, self._resumable = folder, resident, bool(folder and not resident)
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._shelves, self._passes = itertools.count(), 0
         self._unused: list[Path] = []
@@ -69,7 +69,7 @@ class Driver:
         return tuple(map(min, shape, (*shape[: -len(given)], *given)))
 
     def new_shelf(self) -> Shelf:
-        if self._resident:
+        if self.is_resident:
             return MemoryShelf()
         if not (self._folder or self._temporary):
             self._temporary = tempfile.TemporaryDirectory(prefix="imgpipe-")

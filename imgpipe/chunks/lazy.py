@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks.boxes import Box, Grid, Shape, block_edges, even_edges, hull, within
+from imgpipe.chunks.boxes import Box, Grid, Shape, block_edges, even_edges, hull, run_edges, within
 from imgpipe.chunks.shelves import Store, empty
 from imgpipe.compute import Array, Device, namespace, to_device
 from imgpipe.compute.devices import memory_order
@@ -133,8 +133,11 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def own_grid(self, voxels: int, usual: Shape) -> Grid:
         """The chunks that it is best made in."""
-        if blocks := self.blocks:
-            return Grid.of(self.shape, block_edges(self.shape, blocks, voxels // math.prod(self.steps)))
+        source, blocks, voxels = self.source, self.blocks, voxels // math.prod(self.steps)
+        if blocks and source is not None and source.serial:
+            return Grid.of(self.shape, run_edges(self.shape, blocks, self.order, voxels))
+        if blocks:
+            return Grid.of(self.shape, block_edges(self.shape, blocks, voxels))
         return Grid.of(self.shape, [-(-edge // step) for edge, step in zip(usual, self.steps, strict=True)])
 
 

@@ -64,6 +64,19 @@ def run(
     device: Device = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
+    chunks: Annotated[
+        str | None,
+        Parameter(
+            help="N or Z,Y,X: run in chunks with that edge. An image too large for memory does anyway."
+        ),
+    ] = None,
+    channel: Annotated[
+        str | None, Parameter(help="The channel to take, by its name or counting from 0.")
+    ] = None,
+    time: Annotated[int | None, Parameter(help="The time point to take, counting from 0.")] = None,
+    level: Annotated[
+        int | None, Parameter(help="The level of an OME-Zarr's pyramid. 0 is the finest.")
+    ] = None,
     volume: Volume = None,
     time_points: Annotated[
         bool, Parameter(help="Run each time point of a series as a case.", show_default=False)
@@ -71,17 +84,21 @@ def run(
     view: View = False,
 ) -> int:
     """Run a pipeline on images. Cases that are already done are skipped."""
-    one_case = len(scans) == 1 and scans[0].is_file() and scans[0].suffix.lower() not in (".csv", ".tsv")
+    is_image = len(scans) == 1 and (scans[0].is_file() or scans[0].suffix == ".zarr")
+    one_case = is_image and scans[0].suffix.lower() not in (".csv", ".tsv")
     if device == "cuda" and one_case and not (scheduler or workers or time_points):  # or workers need the GPU
         from imgpipe.compute.devices import start_cuda_in_background
 
         start_cuda_in_background()
     from imgpipe.cli.running import run_files
+    from imgpipe.engine.chunking import parse_edges
     from imgpipe.engine.running import Resources
+    from imgpipe.io.selecting import Selection
 
     _load(plugins)
-    resources = Resources(device, workers, scheduler)
-    return run_files(pipeline, scans, out, resources, inputs, settings, volume, time_points, view)
+    resources = Resources(device, workers, scheduler, parse_edges(chunks))
+    selection = Selection(int(channel) if channel and channel.isdecimal() else channel, time, level)
+    return run_files(pipeline, scans, out, resources, inputs, settings, volume, time_points, view, selection)
 
 
 @app.command(sort_key=1)

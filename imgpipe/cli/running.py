@@ -10,6 +10,7 @@ from imgpipe.cohort.run import lay_out, run_cohort
 from imgpipe.engine.running import Resources
 from imgpipe.errors import UsageError, suggest
 from imgpipe.files import SAMPLES, absolute, shipped
+from imgpipe.io.selecting import EVERYTHING, Selection
 from imgpipe.ops.scores import match_objects
 
 _GLYPH_SAMPLES = {"glyphs-train": ("train", 2000), "glyphs": ("test", 1000)}
@@ -58,12 +59,15 @@ def run_files(
     volume: int | None = None,
     time_points: bool = False,
     view: bool = False,
+    selection: Selection = EVERYTHING,
 ) -> int:
     if view:
         viewer.check_can_view()
     pipeline = load_with_settings(source, settings)
     others = other_inputs(inputs)
-    folder, cases = lay_out(pipeline, list(map(absolute, scans)), others, absolute(out), volume, time_points)
+    folder, cases = lay_out(
+        pipeline, list(map(absolute, scans)), others, absolute(out), volume, time_points, selection
+    )
     failed = run_cohort(folder, cases, resources, Display()).failed
     if view:
         viewer.view_run(folder.path, [case.name for case in cases], resources.device)

@@ -47,8 +47,7 @@ class Display(Terminal):
             self.say(f"Ran {plural(pending, 'case')} in {_duration(seconds)}, {_rate(pending / seconds)}.")
 
     def step(self, case: str, step: str) -> None:
-        if self._live:
-            self._bar.update(self._task, description=f"{self._state()}  {printable(case)}: {step}")
+        self.report(self._done, f"{self._state()}  {printable(case)}: {step}")
 
     def case_done(self, outcome: Outcome) -> None:
         record, now = outcome.record, time.monotonic()

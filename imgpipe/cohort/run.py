@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -10,10 +10,12 @@ from typing import Any
 
 from imgpipe.cohort.display import Display
 from imgpipe.dataset import Case, find_cases
+from imgpipe.engine.chunking import Chunking, parse_edges
 from imgpipe.engine.job import Job, Outcome
 from imgpipe.engine.running import Resources, Runner
 from imgpipe.errors import DataError, ImgpipeError, UsageError, explain
 from imgpipe.files import absolute
+from imgpipe.io.selecting import EVERYTHING, Selection
 from imgpipe.pipeline import Pipeline, load_pipeline
 from imgpipe.report import draw_case, write_report
 from imgpipe.results.folder import REPORT_FILE, OutputFolder, table_file
@@ -60,7 +62,11 @@ def batch(
     device: str = "auto",
     workers: int | None = None,
     client: Any = None,
+    chunks: int | Sequence[int] | None = None,
     plugins: Iterable[AnyPath] = (),
+    channel: int | str | None = None,
+    time: int | None = None,
+    level: int | None = None,
     volume: int | None = None,
     time_points: bool = False,
     progress: bool = True,
@@ -76,7 +82,12 @@ def batch(
         device: "auto", "cpu" or "cuda".
         workers: How many worker processes to start. By default that follows the cores, memory and GPUs.
         client: A `dask.distributed.Client`, or a scheduler's address, to run there instead.
+        chunks: The edge of the chunks to run in, or one for each axis. An image too large for memory runs in
+            chunks anyway.
         plugins: Python files with stages of your own.
+        channel: The one to take, by its name or counting from 0.
+        time: The time point to take, counting from 0.
+        level: The level of an OME-Zarr's pyramid. 0 is the finest.
         volume: The time point or channel to take, counting from 0.
         time_points: Run each time point of a series as a case.
         progress: Show progress, failures and a summary.
@@ -87,9 +98,14 @@ def batch(
     """
     for plugin in as_paths(plugins):
         load_plugin(plugin)
-    loaded, resources = load_pipeline(pipeline, params), Resources(device, workers, client)
+    loaded, resources = (
+        load_pipeline(pipeline, params),
+        Resources(device, workers, client, parse_edges(chunks)),
+    )
     others = named_paths(inputs)
-    folder, cases = lay_out(loaded, as_paths(scans), others, absolute(out), volume, time_points)
+    folder, cases = lay_out(
+        loaded, as_paths(scans), others, absolute(out), volume, time_points, Selection(channel, time, level)
+    )
     return run_cohort(folder, cases, resources, Display(progress))
 
 
@@ -111,15 +127,23 @@ def lay_out(
     out: Path,
     volume: int | None,
     time_points: bool,
+    selection: Selection = EVERYTHING,
 ) -> tuple[OutputFolder, list[Case]]:
+    if time_points and selection.time is not None:
+        raise UsageError("Either choose one time, or run all the time points.")
     folder = OutputFolder(out, Recipe(pipeline))
     cases = find_cases(pipeline, sources, others, volume, partial(holds_results, out))
+    if chosen := selection.chosen():
+        selection = selection._replace(level=chosen.get("level") or None)
+        cases = [replace(case, selection=selection) for case in cases]
     return folder, as_time_points(folder, cases) if time_points else cases
 
 
 def run_cohort(folder: OutputFolder, cases: Sequence[Case], resources: Resources, display: Display) -> Cohort:
     """A run that is stopped still leaves tables of the cases that it finished."""
     unsaved: dict[str, Record] = {}
+    for case in cases[:1]:
+        Chunking(resources.chunks).check(folder.recipe.plan(case.inputs))
     with display.showing_notices(), begin_run(folder, cases) as survey:
         try:
             run_pending(folder, survey, resources, display, unsaved)

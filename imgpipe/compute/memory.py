@@ -7,17 +7,23 @@ from pathlib import Path
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
-def available_memory() -> int:
-    """On the host, within the limits of a container or of `ulimit`."""
+def memory_limit() -> int:
+    """The host's memory, or less within a container or under `ulimit`."""
     import psutil
 
-    limits = [psutil.virtual_memory().available]
+    limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_bytes()))
     with suppress(AttributeError):  # only some systems have it
         limits += [limit for limit in psutil.Process().rlimit(psutil.RLIMIT_AS) if limit > 0]
     return min(limits)
+
+
+def available_memory() -> int:
+    import psutil
+
+    return min(psutil.virtual_memory().available, memory_limit())
 
 
 def available_gpu_memory() -> int:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from imgpipe.io.selecting import EVERYTHING, Selection
+
 MAX_CASES = 1_000_000
 # A part that is empty or starts with a dot could leave the output folder, or hide in it.
 _UNSAFE = re.compile(r"(?:^|(?<=/))[./]|/$|[\\\0-\x1f]")
@@ -24,6 +26,7 @@ class Case:
     volume: int | None = None
     time_point: TimePoint | None = None
     problem: str = ""  # why it cannot run
+    selection: Selection = EVERYTHING
 
     @property
     def scan(self) -> Path:

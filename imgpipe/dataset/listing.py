@@ -35,9 +35,10 @@ def images_matching(pattern: Path, skip: Callable[[Path], bool], stacks: bool = 
 
 
 def images_under(folder: Path, skip: Callable[[Path], bool], stacks: bool = False) -> Iterator[Named]:
-    """A folder of DICOM files is one image. With `stacks`, so is one of pictures, and only stacks count.
+    """A Zarr or a folder of DICOM files is one image.
 
-    Hidden files, and folders to `skip`, are left out.
+    With `stacks`, so is a folder of pictures, and only stacks count. Hidden files, and folders to
+    `skip`, are left out.
     """
     return _walk(folder, "", skip, (), stacks)
 
@@ -50,6 +51,9 @@ def _walk(
     if len(above) > MAX_DEPTH:
         raise UsageError(f"{folder} is nested more than {MAX_DEPTH} folders deep.")
     try:
+        if io.is_zarr(folder) and not io.holds_several_images(folder):
+            yield prefix.removesuffix(f"{folder.name}/") + io.stem(folder), folder
+            return
         with os.scandir(folder) as listing:
             entries = sorted((entry.name, entry.is_dir()) for entry in listing if entry.name[0] != ".")
         is_one = stacks and io.is_stack(folder)

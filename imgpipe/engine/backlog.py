@@ -1,26 +1,13 @@
 """The cases that a run still has to do."""
 
-from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from imgpipe.dataset import Case
 from imgpipe.engine.job import Outcome, is_for_lack_of_space
+from imgpipe.engine.work import Queue
 from imgpipe.errors import DataError, notice
 
 _FAILURES_OF_A_FULL_DISK = 16
-
-
-class Queue[Item](ABC):
-    def __init__(self, items: Iterable[Item]) -> None:
-        self.waiting = deque(items)
-
-    def take(self, most: int) -> list[Item]:
-        return [self.waiting.popleft() for _ in range(min(most, len(self.waiting)))]
-
-    @abstractmethod
-    def settle(self, items: Sequence[Item], outcomes: Sequence[Any], /) -> None: ...
 
 
 class Backlog(Queue[Case]):

@@ -18,9 +18,8 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, fire_and_forget
 
 from imgpipe.engine import tasks
-from imgpipe.engine.backlog import Queue
 from imgpipe.engine.crew import Crew, Member
-from imgpipe.engine.job import Work
+from imgpipe.engine.work import Queue, Work
 from imgpipe.errors import ImgpipeError, UsageError, explain, notice
 
 _POLL_SECONDS = 0.1

@@ -4,18 +4,21 @@ import errno
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from filelock import Timeout
 
 from imgpipe.compute import Device
 from imgpipe.dataset import Case
 from imgpipe.dataset.series import forget_series, read_time_point
+from imgpipe.engine.chunking import Chunking, as_lazy_image, finish, reporting, scratch_in
 from imgpipe.engine.evaluate import Trace, evaluate_with_fallback
-from imgpipe.engine.inputs import Inputs, load_inputs, workload
+from imgpipe.engine.inputs import Inputs, conform_inputs, open_inputs, workload
+from imgpipe.engine.work import Seat
 from imgpipe.errors import DataError, collect_warnings, explain
+from imgpipe.files import digest_of
 from imgpipe.results.folder import PICTURE_FILE, OutputFolder, known_stamp
 from imgpipe.results.record import WORKER_DIED, Record
 from imgpipe.results.saving import CaseWriter, Content
@@ -36,37 +39,10 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Seat:
-    """Where a case computes."""
-
-    device: Callable[[int], Device]  # for so many voxels
-    turn: AbstractContextManager[Any] = field(default_factory=nullcontext)  # held while it computes
-    on_step: Callable[[str], None] = lambda step: None
-
-
-class Work(Protocol):
-    """What workers can be given: a job of cases, or of a search's trials. Each item has a `name`."""
-
-    @property
-    def sources(self) -> dict[str, Source]:
-        """Of the user's stages."""
-
-    def run(self, item: Any, seat: Seat, /) -> Any: ...
-
-    def has_succeeded(self, item: Any, /) -> bool | None:
-        """After its worker died. None if it left no record."""
-
-    def give_up(self, item: Any, /) -> Any:
-        """The outcome of one that kills its workers."""
-
-    def forget(self) -> None:
-        """Give back the memory that was kept for the next item."""
-
-
-@dataclass(frozen=True)
 class Job:
     folder: OutputFolder
     draw: Draw
+    chunking: Chunking = field(default_factory=Chunking)
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -98,42 +74,57 @@ class Job:
                 self._run_locked(case, seat, earlier, outcome)
         return outcome
 
-    def _load(self, case: Case, version: object) -> Inputs:
+    def _open(self, case: Case, version: object) -> Inputs:
         if case.problem:
             raise DataError(case.problem)
         given: dict[str, Any] = dict(case.inputs)
         first = self.folder.recipe.pipeline.first_input
         if case.time_point:
-            given[first] = read_time_point(case.scan, case.time_point.number, version)
-        return load_inputs(self.folder.recipe.plan(given), given, case.volume)
+            given[first] = read_time_point(case.scan, case.time_point.number, case.selection, version)
+        return open_inputs(self.folder.recipe.plan(given), given, case.volume, case.selection)
 
     def _run_locked(self, case: Case, seat: Seat, earlier: Record | None, outcome: Outcome) -> None:
         record, start = outcome.record, time.perf_counter()
         # Before reading, so that a file that changes meanwhile looks changed.
         for name, path in case.inputs.items():
             record.input_stamps[name] = stamp_image(path, known_stamp(earlier, name, path))
-        contents = self._compute(case, seat, record)
-        seat.on_step("writing")
-        writer = CaseWriter(self.folder, case, earlier, outcome.notices)
-        with _timing(record, "(write)"):
-            writer.write(record, contents)
+        with ExitStack() as lasting:
+            contents = self._compute(case, seat, record, lasting)
+            writer = CaseWriter(self.folder, case, earlier, outcome.notices)
+            with _timing(record, "(write)"):
+                writer.write(record, contents)
         record.seconds = round(time.perf_counter() - start, 3)
         record.save(self.folder.case_folder(case.name))
         outcome.saved = True
 
-    def _compute(self, case: Case, seat: Seat, record: Record) -> dict[str, Content]:
-        trace = Trace()
+    def _compute(self, case: Case, seat: Seat, record: Record, lasting: ExitStack) -> dict[str, Content]:
+        """Lazy results can be read until `lasting` ends."""
+        trace, on_step, home = Trace(), seat.on_step, self.folder.case_folder(case.name)
         inputs: Inputs = {}
         outputs: dict[str, Value] = {}
         contents: dict[str, Content] = {}
         with _failing(record):
             seat.on_step("reading")
             with _timing(record, "(read)"), collect_warnings() as trace.warnings:
-                inputs = self._load(case, next(iter(record.input_stamps.values())))
-            plan = self.folder.recipe.plan(inputs)
-            trace.device = seat.device(workload(inputs, plan))
+                opened = self._open(case, next(iter(record.input_stamps.values())))
+                plan = self.folder.recipe.plan(opened)
+                trace.device = seat.device(workload(opened, plan))
+                in_chunks = self.chunking.applies(plan, opened, trace.device)
+                scratch = scratch_in(home, self._key(case, record, trace.device) if in_chunks else None)
+                if in_chunks:
+                    driver = lasting.enter_context(self.chunking.driving(opened, trace.device, scratch))
+                    on_step = reporting(driver, on_step)
+                inputs = conform_inputs(
+                    plan, case.inputs, opened, as_lazy_image if in_chunks else Image.loaded
+                )
+                del opened
             with seat.turn:
-                outputs = evaluate_with_fallback(plan, inputs, trace, seat.on_step)
+                outputs = evaluate_with_fallback(plan, inputs, trace, on_step)
+            on_step("writing")
+            if in_chunks:
+                with _timing(record, "(last chunks)"), collect_warnings() as late:
+                    finish(outputs)
+                trace.warnings += late
             for name, value in outputs.items():
                 if isinstance(value, Table):
                     record.note_table(name, value)
@@ -150,6 +141,14 @@ class Job:
         if trace.warnings:
             record.status, record.message = "warning", " ".join(trace.warnings)
         return contents
+
+    def _key(self, case: Case, record: Record, device: Device) -> str:
+        """Of all that decides the passes of a run in chunks."""
+        stamps = {name: stamp and stamp[:2] for name, stamp in record.input_stamps.items()}
+        part = case.volume, case.time_point, case.selection
+        return digest_of(
+            ascii([self.folder.recipe.digest, stamps, part, self.chunking.edges, device]).encode()
+        )
 
 
 def is_for_lack_of_space(record: Record) -> bool:

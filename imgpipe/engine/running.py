@@ -5,21 +5,26 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from imgpipe.chunks.driver import CHUNK_VOXELS
 from imgpipe.compute import Device
 from imgpipe.compute.devices import check_device_name, choose_device
 from imgpipe.compute.gpus import visible_gpus
+from imgpipe.compute.memory import available_memory
 from imgpipe.compute.threads import process_threads
-from imgpipe.engine.backlog import Backlog, Queue
-from imgpipe.engine.job import Job, Outcome, Seat, Work
+from imgpipe.engine.backlog import Backlog
+from imgpipe.engine.chunking import Chunking, needs_whole
+from imgpipe.engine.job import Job, Outcome
 from imgpipe.engine.local_cluster import LocalWorkers
-from imgpipe.engine.sizing import Allotment, Demand, allot, repays_workers
+from imgpipe.engine.sizing import Allotment, Demand, allot, fits_whole, repays_workers
+from imgpipe.engine.spreading import on_workers
 from imgpipe.engine.trials import Rounds, TrialJob
+from imgpipe.engine.work import Queue, Seat, Work
 from imgpipe.errors import UsageError, notice, plural
 from imgpipe.results.survey import Survey
 
@@ -32,6 +37,7 @@ class Resources:
     device: str = "auto"
     workers: int | None = None
     cluster: Any = None  # a `distributed.Client`, or a scheduler's address
+    chunks: tuple[int, ...] | None = None  # their edges
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.cluster is not None:
@@ -58,7 +64,10 @@ class Runner:
         backlog, several = Backlog(cases, on_done), len(cases) > 1
         is_local = self.resources.cluster is None
         demand = Demand.of(cases) if several or self.resources.workers or not is_local else Demand(1, 0)
-        if is_local and not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
+        plan = self.job.folder.recipe.plan(cases[0].inputs)
+        if self.resources.chunks or not (fits_whole(demand.voxels) or needs_whole(plan)):
+            self._run_in_chunks(backlog, demand)
+        elif is_local and not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)
             finally:
@@ -66,6 +75,22 @@ class Runner:
         if backlog.waiting:
             demand = replace(demand, cases=len(backlog.waiting))
             _dispatch(self.job, backlog, self.resources, demand, self.survey.mark)
+
+    def _run_in_chunks(self, backlog: Backlog, demand: Demand) -> None:
+        """One case after another. If there are workers, they share each one's chunks."""
+        resources, edges = self.resources, self.resources.chunks
+        with ExitStack() as stack:
+            stack.callback(self.job.forget)
+            chunking, device = Chunking(edges), resources.device
+            if resources.workers or resources.cluster is not None:
+                voxels = min(demand.voxels, math.prod((edges * 3)[:3]) if edges else CHUNK_VOXELS["cpu"]) or 1
+                each = Demand(max(demand.voxels // voxels, resources.workers or 1), 2 * voxels)
+                dispatch = stack.enter_context(_workers(resources, each, self.survey.mark))
+                chunking, device = Chunking(edges, on_workers(dispatch, self.job.sources)), "cpu"
+            job = replace(self.job, chunking=chunking)
+            while cases := backlog.take(1):
+                seat = Seat(partial(choose_device, device), on_step=partial(self.on_step, cases[0].name))
+                backlog.settle(cases, [job.run(cases[0], seat)])
 
     def _needs_workers(self) -> bool:
         """They also keep a crash, as in a user's stage, from ending the cohort's run."""
@@ -113,24 +138,33 @@ def run_trials(
 
 
 def _dispatch(job: Work, backlog: Queue[Any], resources: Resources, demand: Demand, mark: Path) -> None:
+    with _workers(resources, demand, mark) as dispatch:
+        dispatch(job, backlog)
+
+
+@contextmanager
+def _workers(
+    resources: Resources, demand: Demand, mark: Path
+) -> Iterator[Callable[[Work, Queue[Any]], None]]:
     """`mark` is a file that every worker must be able to see."""
     own = None if resources.cluster is not None else LocalWorkers(_allot(resources, demand))
     with own.serving() if own else _connected(resources.cluster) as client:
         from imgpipe.engine.crew import Crew
         from imgpipe.engine.dispatch import Dispatcher
 
-        crew = Crew(demand, resources.device, allotted=own is not None)
-        Dispatcher(client, job, backlog, crew, mark).run(own.tend if own else lambda: None)
+        def dispatch(job: Work, backlog: Queue[Any]) -> None:
+            crew = Crew(demand, resources.device, allotted=own is not None)
+            Dispatcher(client, job, backlog, crew, mark).run(own.tend if own else lambda: None)
+
+        yield dispatch
 
 
 def _allot(resources: Resources, demand: Demand) -> list[Allotment]:
-    import psutil
-    from dask.system import CPU_COUNT  # these two heed a container's limits
-    from distributed.system import MEMORY_LIMIT
+    from dask.system import CPU_COUNT  # it heeds a container's limit
 
     device, workers = resources.device, resources.workers
     gpus = visible_gpus() if demand.takes_a_gpu(device) else []
-    cores, memory = min(process_threads(), CPU_COUNT), min(psutil.virtual_memory().available, MEMORY_LIMIT)
+    cores, memory = min(process_threads(), CPU_COUNT), available_memory()
     if workers and workers > cores:
         notice(f"Using {plural(cores, 'worker')}, not {workers}: one for each core.")
     return allot(demand, cores, memory, gpus, workers, mixed=device == "auto")

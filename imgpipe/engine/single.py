@@ -1,17 +1,20 @@
-"""`imgpipe.run`: one case, in memory."""
+"""`imgpipe.run`: one case, with nothing saved."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
 from imgpipe.compute import Device, device_of
 from imgpipe.compute.devices import choose_device
+from imgpipe.compute.memory import available_memory
+from imgpipe.engine.chunking import Chunking, as_lazy_image, finish, parse_edges
 from imgpipe.engine.evaluate import Trace, evaluate_resident, evaluate_with_fallback
-from imgpipe.engine.inputs import images_among, load_inputs, workload
+from imgpipe.engine.inputs import conform_inputs, images_among, open_inputs, workload
 from imgpipe.errors import collect_warnings, suggest, warn
 from imgpipe.pipeline import load_pipeline
-from imgpipe.values import Value
+from imgpipe.values import Image, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,7 @@ def run(
     *,
     device: str = "auto",
     params: Mapping[str, Any] | None = None,
+    chunks: int | Sequence[int] | None = None,
     **inputs: Any,
 ) -> Result:
     """Run a pipeline on one case, and write nothing.
@@ -49,6 +53,8 @@ def run(
         pipeline: A YAML file, or the name of a built-in.
         device: "auto", "cpu" or "cuda". Results are CuPy arrays only if an input was one and CUDA ran.
         params: Changes to parameters, as in `{"classes.m": 1.8}`.
+        chunks: The edge of the chunks to run in, or one for each axis. An image too large for memory runs in
+            chunks anyway. Results too large for memory are lazy.
         inputs: A path, an Image, an array or a Model for each of the pipeline's inputs.
 
     Raises:
@@ -57,12 +63,27 @@ def run(
     given = {name: source for name, source in inputs.items() if source is not None}
     plan = load_pipeline(pipeline, params).plan(given)
     choose_device(device, voxels=0)  # refuse a wrong device before reading anything
-    trace = Trace()
-    with collect_warnings() as trace.warnings:
-        images = load_inputs(plan, given)
-    resident = any(device_of(image.data) == "cuda" for image in images_among(images))
-    trace.device = choose_device("cuda" if resident and device == "auto" else device, workload(images, plan))
-    outputs = (evaluate_resident if resident else evaluate_with_fallback)(plan, images, trace)
+    trace, chunking = Trace(), Chunking(parse_edges(chunks))
+    chunking.check(plan)
+    with ExitStack() as lasting, collect_warnings() as trace.warnings:
+        images = open_inputs(plan, given)
+        resident = any(device_of(image.data) == "cuda" for image in images_among(images))
+        trace.device = choose_device(
+            "cuda" if resident and device == "auto" else device, workload(images, plan)
+        )
+        if in_chunks := chunking.applies(plan, images, trace.device):
+            lasting.enter_context(chunking.driving(images, trace.device, scratch=None))
+        images = conform_inputs(plan, given, images, as_lazy_image if in_chunks else Image.loaded)
+        outputs = (evaluate_resident if resident else evaluate_with_fallback)(plan, images, trace)
+        if in_chunks:
+            finish(outputs)
+            home: Device = trace.device if resident else "cpu"
+            outputs = {name: _loaded_if_small(value, home) for name, value in outputs.items()}
     for warning in trace.warnings:
         warn(warning)
     return Result(outputs, trace.device, trace.seconds, tuple(trace.warnings))
+
+
+def _loaded_if_small(value: Value, device: Device) -> Value:
+    is_small = isinstance(value, Image) and value.data.nbytes < available_memory() / 4
+    return value.loaded().on(device) if is_small and isinstance(value, Image) else value

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imgpipe import io
+from imgpipe.compute import Device
 from imgpipe.compute.devices import VOXELS_TO_REPAY_START
 from imgpipe.compute.gpus import Gpu
+from imgpipe.compute.memory import available_gpu_memory, memory_limit
 from imgpipe.compute.threads import process_threads
 from imgpipe.dataset import Case
 from imgpipe.errors import collect_warnings
@@ -23,6 +25,15 @@ _MOST_CASES_A_GPU_WORKER = 4  # reading, computing or writing at once
 _MOST_CASES_ON_A_GPU = 2  # one computing, and one downloading
 _CASES_TO_REPAY_A_CORE = 8  # with fewer for each, the others would wait for its last case
 _SAMPLES_TRIED = 3
+_ALWAYS_FITS, _MOST_WHOLE = 1 << 22, 1_000_000_000  # voxels; kernels index a whole image in 31 bits
+
+
+def fits_whole(voxels: int, device: Device = "cpu") -> bool:
+    """By all of the host's memory and not what is free now, so that a case runs the same way each time."""
+    if voxels <= _ALWAYS_FITS:
+        return True
+    limits = [_USABLE_MEMORY * memory_limit(), *([available_gpu_memory()] if device == "cuda" else [])]
+    return voxels <= _MOST_WHOLE and _BYTES_A_VOXEL * voxels <= min(limits)
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,11 @@ class Demand:
         scans = {next(iter(case.inputs.values())): case for case in cases}
         for case in sorted(scans.values(), key=_stored_bytes, reverse=True)[:_SAMPLES_TRIED]:
             with suppress(Exception), collect_warnings():  # its own case will say what is wrong
-                data = io.read(case.scan).data
+                image = io.read(case.scan, lazy=True, **case.selection.chosen())
                 if case.time_point:
-                    return cls(len(cases), data.size // case.time_point.of, data.nbytes)
-                return cls(len(cases), data.size)
+                    held = 0 if image.is_lazy else image.data.nbytes
+                    return cls(len(cases), image.data.size // case.time_point.of, held)
+                return cls(len(cases), (image if case.volume is None else image.pick(0)).data.size)
         return cls(len(cases), 0)
 
     @property

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from imgpipe.compute import Device
 from imgpipe.compute.gpus import Gpu, release_gpu_memory, using_gpu, visible_gpus
 from imgpipe.compute.threads import THREADS_VARIABLE, open_cores, process_threads, using_threads
-from imgpipe.engine.job import Seat, Work
+from imgpipe.engine.work import Seat, Work
 from imgpipe.errors import UsageError
 from imgpipe.stages.sources import Source, adopt, package_digest
 

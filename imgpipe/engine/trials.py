@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from imgpipe.compute import Device
-from imgpipe.engine.backlog import Queue
 from imgpipe.engine.cache import FixedSteps
 from imgpipe.engine.evaluate import Trace, evaluate_with_fallback
-from imgpipe.engine.job import Seat
+from imgpipe.engine.work import Queue, Seat
 from imgpipe.errors import DataError, collect_warnings, explain
 from imgpipe.pipeline import Pipeline
 from imgpipe.results.record import WORKER_DIED

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, naming
+from imgpipe.io.selecting import Selection, select, volumes_by_time
+from imgpipe.io.zarr.nodes import Node, is_node
 from imgpipe.values import Image, Model
 
 # Each module has `read(path)`, `write(image, path)` and `files(path)`.
@@ -34,33 +36,61 @@ _FORMATS = {
     ".ome.tiff": "tiff",
     ".tif": "tiff",
     ".tiff": "tiff",
+    ".ome.zarr": "zarr",
+    ".zarr": "zarr",
     ".png": "picture",
     ".jpg": "picture",
     ".jpeg": "picture",
 }
 SUFFIXES = tuple(_FORMATS)
+ZARR_SUFFIX = ".ome.zarr"
 # A search for scans passes these by.
 _STACK_FORMATS = {".npz": "npz", ".cdb": "cdb"}
 _FORMATS |= _STACK_FORMATS
 _DICOM_MARK = 128, b"DICM"
 
 
-def read(path: str | PathLike[str]) -> Image:
-    """Read an image file, a DICOM series' folder, or a folder of small pictures as a stack.
+def read(
+    path: str | PathLike[str],
+    *,
+    channel: int | str | None = None,
+    time: int | None = None,
+    level: int | None = None,
+    lazy: bool = False,
+) -> Image:
+    """Read an image file, a Zarr, a DICOM series' folder, or a folder of small pictures as a stack.
 
     Only the geometry of a header is kept.
+
+    Args:
+        channel: The one to take, by its name or counting from 0.
+        time: The time point to take, counting from 0.
+        level: The level of an OME-Zarr's pyramid. 0 is the finest.
+        lazy: Leave the voxels of a Zarr, or of a large TIFF or NIfTI, in their file until they are needed.
     """
     path = Path(path).expanduser()
-    with _naming(path), np.errstate(all="ignore"):  # unused header fields can hold anything
+    with naming(path), np.errstate(all="ignore"):  # unused header fields can hold anything
         if not path.is_dir() and not path.stat().st_size:
             raise DataError("The file is empty.")
-        return _module(_format_of(path)).read(path)
+        name = _format_of(path)
+        if level and name != "zarr":
+            raise DataError(f"It has no level {level}: only OME-Zarr is read as a pyramid.")
+        in_part = lazy or channel is not None or time is not None
+        options = [level] if name == "zarr" else [in_part] * (name in ("tiff", "nifti"))
+        image = select(_module(name).read(path, *options), channel, time)
+        return image if lazy else image.loaded()
+
+
+def selection_beside(path: Path, first: Selection) -> Selection:
+    """For a case's other input: the first one's level and time, where it has any."""
+    has_times = first.time is not None and len(volumes_by_time(read(path, lazy=True))) > 1
+    return Selection(None, first.time if has_times else None, first.level if is_zarr(path) else None)
 
 
 def read_model(path: str | PathLike[str]) -> Model:
     """Read a model's .npz file."""
     path = Path(path).expanduser()
-    with _naming(path):
+    with naming(path):
         path.stat()
         return _module("npz").read_model(path)
 
@@ -68,7 +98,7 @@ def read_model(path: str | PathLike[str]) -> Model:
 def write(image: Any, path: str | PathLike[str]) -> None:
     """Write an Image, an array or a Model. The file appears only once it is whole."""
     path = Path(path).expanduser()
-    with _naming(path):
+    with naming(path):
         if isinstance(image, Model):
             if _named_format(path) != "npz":
                 raise DataError("A model's name must end in .npz.")
@@ -77,7 +107,7 @@ def write(image: Any, path: str | PathLike[str]) -> None:
         image = image if isinstance(image, Image) else Image(image)
         module = _module(_named_format(path))
         path.parent.mkdir(parents=True, exist_ok=True)
-        module.write(image.on("cpu"), path)
+        module.write((image if _named_format(path) == "zarr" else image.loaded()).on("cpu"), path)
 
 
 def stem(path: Path) -> str:
@@ -88,6 +118,8 @@ def stem(path: Path) -> str:
 
 def files_of(path: Path) -> list[Path]:
     """Every file that holds part of this image. The first holds voxels."""
+    if is_zarr(path):
+        return _module("zarr").files(path)
     if path.is_dir():
         return list(dicom_files(path)) or _module("classes").files(path)
     name = _named_format(path)
@@ -111,6 +143,17 @@ def is_image(path: Path) -> bool:
     return _suffix(path) in SUFFIXES or is_dicom(path)
 
 
+def is_zarr(path: Path) -> bool:
+    return path.is_dir() and (_named_format(path) == "zarr" or is_node(path))
+
+
+def holds_several_images(zarr: Path) -> bool:
+    """As a plate does. If it is damaged, reading it will say so."""
+    with suppress(Exception):
+        return is_node(zarr) and not Node(zarr).image() and bool(Node(zarr).children())
+    return False
+
+
 def is_stack(path: Path) -> bool:
     """A file of a stack's format, or a folder with none of those that holds pictures or folders of them."""
     if not path.is_dir():
@@ -124,6 +167,8 @@ def result_suffix(path: Path) -> str:
     """How the images computed from this file are saved."""
     if _suffix(path) in _STACK_FORMATS:
         return ".npz"
+    if is_zarr(path):
+        return ZARR_SUFFIX
     return ".tif" if _named_format(path) in ("tiff", "picture") and not path.is_dir() else ".nii.gz"
 
 
@@ -136,6 +181,8 @@ def _named_format(path: Path) -> str | None:
 
 
 def _format_of(path: Path) -> str | None:
+    if is_zarr(path):
+        return "zarr"
     if path.is_dir():
         return "classes" if not any(dicom_files(path)) and is_stack(path) else "dicom"
     if name := _named_format(path):
@@ -149,13 +196,3 @@ def _module(name: str | None) -> ModuleType:
     if name is None:
         raise DataError(f"Its name does not end in one of the known formats: {', '.join(_FORMATS)}.")
     return import_module(f"imgpipe.io.{name}")
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    except OSError as error:
-        raise DataError(f"{path}: {error.strerror or error}.") from None

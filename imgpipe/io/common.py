@@ -5,13 +5,17 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
-from imgpipe.errors import DataError
+from imgpipe.chunks import Box, Lazy, Source
+from imgpipe.errors import DataError, naming
 from imgpipe.values import Image
 
 MAX_BYTES = 16 << 30
+MAX_LAZY_BYTES = 16 << 40
+_WORTH_LAZINESS = 256 << 20  # bytes
 ALL_DTYPES = (
     np.uint8,
     np.int16,
@@ -28,17 +32,37 @@ LPS = np.diag([-1.0, -1, 1, 1])  # from RAS to DICOM's and ITK's coordinates, an
 _filters = threading.RLock()
 
 
-def checked_size(shape: Sequence[int], itemsize: int) -> int:
+def checked_size(shape: Sequence[int], itemsize: int, lazy: bool = False) -> int:
     """The bytes that a header claims."""
     shape = tuple(map(int, shape))
     if not shape or min(shape) < 1:
         raise DataError(f"Its header gives the impossible shape {shape}.")
-    size = math.prod(shape) * itemsize
-    if size > MAX_BYTES:
+    size, limit = math.prod(shape) * itemsize, MAX_LAZY_BYTES if lazy else MAX_BYTES
+    if size > limit:
         raise DataError(
-            f"Its header claims {size / 2**30:,.0f} GiB of voxels; the limit is {MAX_BYTES >> 30} GiB."
+            f"Its header claims {size / 2**30:,.0f} GiB of voxels; the limit is {limit >> 30:,} GiB"
+            f"{'' if lazy else ' in memory'}."
         )
     return size
+
+
+def is_large(size: int) -> bool:
+    """Whether so many bytes are better left in their file until they are needed."""
+    return size > _WORTH_LAZINESS
+
+
+def mapped(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Source:
+    """Voxels that lie in a file as they would in memory."""
+    if (held := path.stat().st_size - offset) < (size := math.prod(shape) * dtype.itemsize):
+        raise DataError(
+            f"The file is cut short: it holds {held:,} of the {size:,} bytes that its header claims."
+        )
+
+    def read(box: Box) -> np.ndarray:
+        with naming(path):
+            return np.array(np.memmap(path, dtype, "r", offset, tuple(shape))[box])
+
+    return Source(read, shape, dtype, (*[1] * (len(shape) - 1), shape[-1]), shared=True)
 
 
 @contextmanager
@@ -73,6 +97,8 @@ def affine_from(edges: np.ndarray, origin: Sequence[float] = ()) -> np.ndarray:
 
 def without_colour(samples: np.ndarray) -> np.ndarray:
     """From red, green and blue, along the first axis, to one grey channel if they are all equal."""
+    if isinstance(samples, Lazy):
+        return samples
     return samples[:1] if all(np.array_equal(samples[0], other) for other in samples[1:]) else samples
 
 

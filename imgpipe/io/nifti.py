@@ -37,11 +37,11 @@ def _is_pair(path: Path) -> bool:
     return not path.name.lower().endswith((".nii", ".nii.gz"))
 
 
-def read(path: Path) -> Image:
+def read(path: Path, lazy: bool = False) -> Image:
     if not (header_file := files(path)[-1]).exists():
         raise DataError(f"Its header should be in {header_file.name}, which is missing.")
     stored = load_header(path, nibabel.AnalyzeImage)
-    data, axes = read_voxels(stored)
+    data, axes = read_voxels(stored, lazy)
     header = stored.header
     frames: tuple[Frame, ...] = ()
     if isinstance(header, nibabel.Nifti1Header):

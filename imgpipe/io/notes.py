@@ -48,7 +48,11 @@ def _recalibrated(image: Image, noted: Image, placed: bool) -> bool:
 
 def as_noted_kind(image: Image, kind: str, names: Sequence[str], inside: int = 1) -> Image:
     data = image.data
-    if kind == "mask" and data.dtype == np.uint8 and ((data == 0) | (data == inside)).all():
+    if (
+        kind == "mask"
+        and data.dtype == np.uint8
+        and (image.is_lazy or ((data == 0) | (data == inside)).all())
+    ):
         return image.with_data(data > 0, "mask")
     if kind == "labels" and data.dtype.kind in "iu":
         return image.with_data(data, "labels", tuple(names))

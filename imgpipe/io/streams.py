@@ -1,19 +1,28 @@
 """Voxels as bytes, plain or gzipped. They go through isal, which is far faster than the parsers' own gzip."""
 
+import math
 import os
 import struct
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from isal import igzip, isal_zlib
 
+from imgpipe.chunks import Box, Source
+from imgpipe.chunks.boxes import shape_of
 from imgpipe.compute.threads import thread_count
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, naming
 from imgpipe.files import atomic_write
+from imgpipe.io.common import mapped
 
 _BLOCK = 1 << 20
+_LONGEST_READ = 16 << 20
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # with no name and no time
 
 
@@ -31,20 +40,61 @@ def open_voxels(path: Path) -> BinaryIO:
 
 def read_bytes(file: BinaryIO, gzipped: bool, skip: int, size: int) -> np.ndarray:
     """From the file's current position."""
-    raw, done = np.empty(size, np.uint8), 0
     stream: Any = igzip.open(file) if gzipped else file
-    try:
+    with _whole_gzip():
         stream.seek(skip, os.SEEK_CUR)
-        while done < size and (count := stream.readinto(raw[done : done + _BLOCK // 4].data)):
-            done += count
+        raw = _next_bytes(stream, size)
         stream.read(_BLOCK)  # reaching the end makes gzip verify its checksum
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
-        raise DataError(f"The file is cut short or damaged ({error}).") from None
+    return raw
+
+
+def lazy_file(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Source:
+    """In C order, with at least three axes. A gzipped one is read by planes, and is fast only forwards."""
+    if not _is_compressed(path):
+        open_voxels(path).close()
+        return mapped(path, offset, shape, dtype)
+    file, lock, plane = open_voxels(path), threading.Lock(), shape[-2] * shape[-1] * dtype.itemsize
+    stream: Any = igzip.open(file)
+
+    def planes(first: int, count: int) -> np.ndarray:
+        stream.seek(offset + first * plane)
+        raw = _next_bytes(stream, count * plane)
+        if first + count == math.prod(shape[:-2]):
+            stream.read(_BLOCK)
+        return raw.view(dtype).reshape(count, *shape[-2:])
+
+    def read(box: Box) -> np.ndarray:
+        piece, step = np.empty(shape_of(box), dtype), max(1, _LONGEST_READ // plane)
+        with lock, naming(path), _whole_gzip():
+            for outer in np.ndindex(piece.shape[:-3]):
+                index = np.add([part.start for part in box[:-2]], (*outer, 0))
+                first = int(np.ravel_multi_index(tuple(index), shape[:-2]))
+                for at in range(0, piece.shape[-3], step):
+                    some = piece[outer][at : at + step]
+                    some[:] = planes(first + at, len(some))[:, box[-2], box[-1]]
+        return piece
+
+    weakref.finalize(read, file.close)
+    return Source(read, shape, dtype, (*[1] * (len(shape) - 2), *shape[-2:]), serial=True)
+
+
+def _next_bytes(stream: Any, size: int) -> np.ndarray:
+    raw, done = np.empty(size, np.uint8), 0
+    while done < size and (count := stream.readinto(raw[done : done + _BLOCK // 4].data)):
+        done += count
     if done < size:
         raise DataError(
-            f"The file is cut short: it holds {done:,} of the {size:,} bytes that its header claims."
+            f"The file is cut short: {size - done:,} or more of the bytes that its header claims are missing."
         )
     return raw
+
+
+@contextmanager
+def _whole_gzip() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
+        raise DataError(f"The file is cut short or damaged ({error}).") from None
 
 
 def write_parts(path: Path, *parts: bytes | np.ndarray) -> None:

@@ -1,6 +1,5 @@
 """TIFF, with the axes and the voxel size that OME's or ImageJ's metadata give. It is written as OME-TIFF."""
 
-import itertools
 import logging
 import re
 from collections.abc import Iterator
@@ -14,25 +13,25 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
+from imgpipe.chunks import stack
 from imgpipe.compute.threads import thread_count
-from imgpipe.errors import DataError, warn
+from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
+from imgpipe.io.axes import arranged, unit_factors
 from imgpipe.io.common import (
     ALL_DTYPES,
     affine_from,
     checked_size,
     in_dtype,
+    is_large,
     parsing,
-    stacked_image,
     without_colour,
 )
 from imgpipe.io.notes import as_noted, note_of
+from imgpipe.io.tiff_segments import lazy_series
 from imgpipe.values import Image
-from imgpipe.values.image import MILLIMETRES
 from imgpipe.values.length import known_unit
 
-_LEADING = {"T": "time", "C": "channel", "S": "channel"}
-_UNNAMED = "QI"  # pages of no stated meaning, which count as slices
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _COARSEST_UM = 20  # a coarser resolution is a setting for print, such as 300 dpi
 _LOST_PAGES = re.compile(
@@ -46,9 +45,9 @@ def files(path: Path) -> list[Path]:
     return [path]
 
 
-def read(path: Path) -> Image:
+def read(path: Path, lazy: bool = False) -> Image:
     with parsing("TIFF"), _refusing_lost_pages(), tifffile.TiffFile(path) as file:
-        data, letters = _voxels(file)
+        data, letters = _voxels(file, lazy)
         description = (
             ElementTree.fromstring(file.ome_metadata).find("{*}Image") if file.ome_metadata else None
         )
@@ -60,8 +59,8 @@ def read(path: Path) -> Image:
                 without_colour(np.moveaxis(data, letters.index("S"), 0)[:3]), 0, letters.index("S")
             )
         elif "S" in letters and any(file.pages.first.extrasamples):  # grey and alpha
-            data = data.take([0], letters.index("S"))
-        image = _arranged(data, letters)
+            data = data[(slice(None),) * letters.index("S") + (slice(1),)]
+        image = arranged(data, letters)
         sizes, unit = _voxel_size(file, description, image.spatial_axes)
     image = replace(image, affine=affine_from(np.diag(sizes)), unit=unit)
     return as_noted(
@@ -95,56 +94,29 @@ def _refusing_lost_pages() -> Iterator[None]:
         raise ValueError(complaint.rpartition("> ")[2])
 
 
-def _voxels(file: tifffile.TiffFile) -> tuple[np.ndarray, str]:
+def _voxels(file: tifffile.TiffFile, lazy: bool) -> tuple[Any, str]:
     largest = max(series.size for series in file.series)
     main = [series for series in file.series if series.size > largest / 4]  # without thumbnails
     first = main[0]
     if any((series.shape, series.dtype) != (first.shape, first.dtype) for series in main):
         raise DataError(f"It holds {len(main)} images of different sizes or types. Save them separately.")
-    checked_size((len(main), *first.shape), first.dtype.itemsize)
-    arrays = [series.asarray(maxworkers=thread_count()) for series in main]
+    size = checked_size((len(main), *first.shape), first.dtype.itemsize, lazy)
+    arrays = [
+        lazy_series(each) if lazy and is_large(size) else each.asarray(maxworkers=thread_count())
+        for each in main
+    ]
     if len(arrays) == 1:
         return arrays[0], first.axes
     # OME's images are separate positions. In other files they are pages that were added one by one.
-    return np.stack(arrays), ("R" if file.is_ome else "I") + first.axes
-
-
-def _arranged(data: np.ndarray, letters: str) -> Image:
-    """Several axes before space become one, whose names say what each volume is."""
-    varied = [axis for axis, letter in enumerate(letters) if data.shape[axis] > 1 and letter not in "YX"]
-    slices = [axis for axis in varied if letters[axis] == "Z"] or [
-        a for a in varied if letters[a] in _UNNAMED
-    ]
-    spatial = [*slices[-1:], letters.index("Y"), letters.index("X")]
-    leading = [axis for axis in varied if axis not in spatial]
-    rest = [axis for axis in range(data.ndim) if axis not in leading + spatial]
-    volumes = data.transpose(*rest, *leading, *spatial).reshape(-1, *(data.shape[axis] for axis in spatial))
-    meanings = [_LEADING.get(letters[axis], "item") for axis in leading]
-    image = stacked_image(
-        volumes, meanings[0] if len(set(meanings)) == 1 else "item", "zyx"[-len(spatial) :], np.eye(4), None
-    )
-    if len(leading) < 2:
-        return image
-    parts = [
-        [f"{meaning} {n}" for n in range(data.shape[axis])]
-        for meaning, axis in zip(meanings, leading, strict=True)
-    ]
-    return replace(image, names=tuple(map(" ".join, itertools.product(*parts))))
+    return stack(arrays), ("R" if file.is_ome else "I") + first.axes
 
 
 def _voxel_size(file: tifffile.TiffFile, ome: Any, axes: tuple[str, ...]) -> tuple[list[float], str | None]:
     stated = _stated_sizes(file, ome)
-    units = {axis: known_unit(unit) for axis, (size, unit) in stated.items() if size > 0}
-    known = [axis for axis in axes if axis in units and units[axis][0]]
-    if len(known) < len(axes):
-        if known:
-            warn("The file states a pixel size but no distance between slices, so all sizes are in voxels.")
+    if not (found := unit_factors({axis: unit for axis, (size, unit) in stated.items() if size > 0}, axes)):
         return [1.0] * len(axes), None
-    unit = units["x"][0]
-    return [
-        stated[axis][0] * units[axis][1] * MILLIMETRES[units[axis][0] or ""] / MILLIMETRES[unit or ""]
-        for axis in axes
-    ], unit
+    factors, unit = found
+    return [stated[axis][0] * factor for axis, factor in zip(axes, factors, strict=True)], unit
 
 
 def _stated_sizes(file: tifffile.TiffFile, ome: Any) -> dict[str, tuple[float, str]]:

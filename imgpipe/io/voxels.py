@@ -8,8 +8,8 @@ import nibabel
 import numpy as np
 
 from imgpipe.errors import DataError
-from imgpipe.io.common import MAX_BYTES, checked_size, in_dtype
-from imgpipe.io.streams import read_file
+from imgpipe.io.common import MAX_BYTES, checked_size, in_dtype, is_large
+from imgpipe.io.streams import lazy_file, read_file
 from imgpipe.values import Image
 
 
@@ -29,7 +29,7 @@ def load_header(path: Path, expected: type) -> Any:
     return stored
 
 
-def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+def read_voxels(stored: Any, lazy: bool = False) -> tuple[np.ndarray, tuple[str, ...]]:
     """The scaled values in native byte order, and their axes, with any fourth axis first."""
     proxy = stored.dataobj
     shape, dtype = tuple(map(int, proxy.shape)), np.dtype(proxy.dtype)
@@ -37,8 +37,12 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
         raise DataError(f"It holds {'colours' if dtype.names else dtype}, but only real numbers can be read.")
     if not 0 <= proxy.offset <= MAX_BYTES:
         raise DataError("Its header is damaged: it puts the voxels at an impossible place.")
-    size = checked_size(shape, dtype.itemsize)
-    data = read_file(Path(proxy.file_like), int(proxy.offset), size).view(dtype).reshape(shape, order="F")
+    size, place = checked_size(shape, dtype.itemsize, lazy), (Path(proxy.file_like), int(proxy.offset))
+    data: Any
+    if lazy and is_large(size):
+        data = lazy_file(*place, (1, 1, *shape[::-1]), dtype)[0, 0].transpose(range(len(shape))[::-1])
+    else:
+        data = read_file(*place, size).view(dtype).reshape(shape, order="F")
     data = data.astype(dtype.newbyteorder("="), copy=False)
     if (proxy.slope, proxy.inter) != (1, 0):
         real = np.result_type(dtype, np.float32).type
@@ -48,10 +52,10 @@ def read_voxels(stored: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     extra = [axis for axis in range(3, len(shape)) if shape[axis] > 1]
     if len(extra) > 1:
         raise DataError(f"It has shape {shape}, but only one axis besides space is supported.")
+    data = data[(..., *(slice(None) if axis in extra else 0 for axis in range(3, len(shape))))]
     if not extra:
-        return data.reshape(shape[:3], order="F"), spatial
-    series = data.reshape((*shape[:3], -1), order="F")
-    return np.moveaxis(series, 3, 0), ("time" if extra == [3] else "channel", *spatial)
+        return data, spatial
+    return np.moveaxis(data, 3, 0), ("time" if extra == [3] else "channel", *spatial)
 
 
 def in_file_order(image: Image, types: Iterable[type]) -> np.ndarray:

@@ -12,11 +12,12 @@ from imgpipe.dataset.case import Case, folder_name
 from imgpipe.results.recipe import Recipe
 from imgpipe.results.record import Record
 from imgpipe.results.stamps import Stamp, Stamps, same, stamp_file, stamp_image
-from imgpipe.values import Value
+from imgpipe.values import Image, Value
 
 PICTURE_FILE = "overlay.jpg"
 REPORT_FILE = "report.html"
 CASES_FILE = "cases.csv"
+_MOST_VOXELS_LOADED = 1 << 26
 PREVIOUS = "previous"
 _SUFFIXES = {"table": ".csv", "stack": ".npz", "model": ".npz"}
 
@@ -48,13 +49,22 @@ class OutputFolder:
         return self.records / f"{folder_name(case)}/{file}"
 
     def file_names(self, case: Case) -> list[str]:
-        pipeline = self.recipe.pipeline
-        usual = ".npz" if pipeline.takes_stacks else io.result_suffix(case.scan)
-        return [name + _SUFFIXES.get(link.kind, usual) for name, link in pipeline.outputs.items()]
+        return self._names(".npz" if self.recipe.pipeline.takes_stacks else io.result_suffix(case.scan))
+
+    def names_as_zarr(self) -> list[str]:
+        """Those of results too large to be written from memory."""
+        return self._names(io.ZARR_SUFFIX)
+
+    def _names(self, usual: str) -> list[str]:
+        return [name + _SUFFIXES.get(link.kind, usual) for name, link in self.recipe.pipeline.outputs.items()]
 
     def contents(self, case: Case, outputs: Mapping[str, Value]) -> Mapping[str, Value | str]:
         """What goes in each of the case's files."""
-        return dict(zip(self.file_names(case), outputs.values(), strict=True))
+        lazy = [value for value in outputs.values() if isinstance(value, Image) and value.is_lazy]
+        is_large = any(image.data.size > _MOST_VOXELS_LOADED for image in lazy)
+        return dict(
+            zip(self.names_as_zarr() if is_large else self.file_names(case), outputs.values(), strict=True)
+        )
 
     def load(self, case: str) -> Record | None:
         return Record.load(self.case_folder(case))
@@ -94,9 +104,9 @@ def table_file(output: str) -> str:
 
 
 def is_same_part(record: Record, case: Case) -> bool:
-    """Whether both are of the same volume and time point of their file."""
+    """Whether both are of the same volume, channel, level and time point of their file."""
     recorded, wanted = (each.time_point and each.time_point[0] for each in (record, case))
-    return (record.volume, recorded) == (case.volume, wanted)
+    return (record.volume, record.selection, recorded) == (case.volume, case.selection.chosen(), wanted)
 
 
 def known_stamp(record: Record | None, name: str, path: str) -> Stamp | None:

@@ -44,10 +44,21 @@ def check_inputs_are_safe(cases: Sequence[Case], at_risk: Iterable[Path]) -> Non
         return
     inputs = {Path(path) for case in cases for path in case.inputs.values()}
     for source in inputs | {Path(case.origin) for case in cases if case.origin}:
-        for file in (source, *(io.files_of(source) if source.is_file() else ())):
+        stores = [parent for parent in source.parents if parent.suffix == ".zarr"]
+        for file in (source, *stores, *(io.files_of(source) if source.is_file() else ())):
             target = present.get(_identity(file) or (0, 0))
             if target and (target.is_file() or source in inputs):
                 raise UsageError(f"The input {target} would be overwritten. Choose another output folder.")
+
+
+def check_outside_inputs(folder: OutputFolder, cases: Sequence[Case]) -> None:
+    out = folder.path.resolve()
+    around = {
+        identity for parent in (out, *out.parents) if io.is_zarr(parent) and (identity := _identity(parent))
+    }
+    for path in (Path(path) for case in cases for path in case.inputs.values()) if around else ():
+        if _identity(path) in around:
+            raise UsageError(f"{folder.path} lies inside the input {path}. Choose another output folder.")
 
 
 def targets_of(folder: OutputFolder, case: Case, earlier: Record | None) -> list[Path]:
@@ -85,7 +96,7 @@ def is_other_scan(earlier: Record, case: Case) -> bool:
 
 
 def _written_for(folder: OutputFolder, case: Case) -> list[str]:
-    return [*folder.file_names(case), PICTURE_FILE, RECORD_FILE]
+    return [*dict.fromkeys([*folder.file_names(case), *folder.names_as_zarr()]), PICTURE_FILE, RECORD_FILE]
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -54,6 +54,7 @@ class Recipe:
             dict(case.inputs),
             self.pipeline.source,
             volume=case.volume,
+            selection=case.selection.chosen(),
             time_point=list(case.time_point) if case.time_point else None,
         )
 

@@ -25,6 +25,7 @@ class Record:
     input_stamps: Stamps = field(default_factory=dict)
     volume: int | None = None
     time_point: list[int] | None = None  # its number, and how many the series has
+    selection: dict[str, Any] = field(default_factory=dict)  # the channel, time and level, if chosen
     device: str | None = None
     status: Literal["ok", "warning", "failed", "unfinished"] = "ok"
     message: str = ""

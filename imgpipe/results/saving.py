@@ -12,7 +12,7 @@ from filelock import Timeout
 from imgpipe import io
 from imgpipe.dataset import Case
 from imgpipe.errors import explain
-from imgpipe.files import RECORD_FILE, atomic_write, remove_partial_files, write_text
+from imgpipe.files import RECORD_FILE, atomic_write, remove, remove_partial_files, write_text
 from imgpipe.results.folder import PICTURE_FILE, OutputFolder
 from imgpipe.results.guards import is_other_scan
 from imgpipe.results.record import Record
@@ -45,7 +45,7 @@ class CaseWriter:
         except Exception as error:
             record.fail(explain(error))
             for name in record.files:
-                self._place(name).unlink()
+                remove(self._place(name))
             record.files = {}
             if older := [path for path in map(self._place, contents) if path.exists()]:
                 set_aside(older, self._home)

@@ -14,6 +14,7 @@ from imgpipe import io
 from imgpipe.io.classes import SUFFIXES as PICTURES
 
 _BLOCK = 4 << 20
+_MOST_BYTES_READ = 2 << 30  # a larger image goes by its files' sizes and times of modification
 
 
 class Stamp(NamedTuple):
@@ -26,7 +27,8 @@ Stamps = dict[str, Stamp | None]  # None for what is missing, or not yet written
 
 
 def stamp_file(path: str | Path, known: Stamp | None = None) -> Stamp | None:
-    return _stamp((path,), known)
+    is_store = str(path).endswith(io.ZARR_SUFFIX)
+    return stamp_image(str(path), known) if is_store else _stamp((path,), known)
 
 
 def stamp_image(path: str, known: Stamp | None = None) -> Stamp | None:
@@ -35,8 +37,9 @@ def stamp_image(path: str, known: Stamp | None = None) -> Stamp | None:
         files = tuple(io.files_of(Path(path)))
     except OSError:
         return None
-    # The folder that a glyph lies in is its label.
-    below = (os.fsencode(file)[len(os.fsencode(path)) :] for file in files if file.suffix.lower() in PICTURES)
+    # The folder that a glyph lies in is its label, and a chunk's name is its place.
+    named = files if io.is_zarr(Path(path)) else (file for file in files if file.suffix.lower() in PICTURES)
+    below = (os.fsencode(file)[len(os.fsencode(path)) :] for file in named)
     return _stamp(files, known, crc32(b"\0".join(below)) if files[1:] else 0)
 
 
@@ -54,7 +57,7 @@ def stamps_from(document: Mapping[str, list[int] | None]) -> Stamps:
 
 
 def _stamp(files: tuple[str | Path, ...], known: Stamp | None, names: int = 0) -> Stamp | None:
-    size, touched = 0, names
+    size, touched, modified = 0, names, names
     try:
         for status in map(os.stat, files):
             if not stat.S_ISREG(status.st_mode):  # a pipe would never end
@@ -62,6 +65,9 @@ def _stamp(files: tuple[str | Path, ...], known: Stamp | None, names: int = 0) -
             size += status.st_size
             # Copying can keep a file's time of modification, but not its time of change.
             touched = crc32(struct.pack("<2d", status.st_mtime, status.st_ctime), touched)
+            modified = crc32(struct.pack("<2q", status.st_size, status.st_mtime_ns), modified)
+        if size > _MOST_BYTES_READ:
+            return Stamp(size, modified, touched)
         if known and (known.size, known.touched) == (size, touched):
             return known
         return _read_stamp(files, size, touched, names)

@@ -55,6 +55,7 @@ def as_time_points(folder: OutputFolder, series: Sequence[Case]) -> list[Case]:
 def begin_run(folder: OutputFolder, cases: Sequence[Case]) -> Iterator[Survey]:
     """Refuse, or else make the folder and enter these cases in its ledger."""
     guards.check_names(folder, cases)
+    guards.check_outside_inputs(folder, cases)
     survey = _survey(folder, cases)
     try:
         folder.locks.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from imgpipe.chunks import stack
+from imgpipe.chunks import kept, stack
 from imgpipe.compute import device_of
 from imgpipe.errors import DataError
 from imgpipe.stages.chunkwise import by_chunks, images_in
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from imgpipe.stages.declare import Stage
 
 _WITH_AXIS = ("memberships", "stack")  # kinds that have an axis before space by nature
+_DEEPEST_FUSION = 48  # of lazy arrays, which are pickled and walked by recursion
 
 
 def call(stage: Stage, linked: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Value]:
@@ -32,6 +33,9 @@ def call(stage: Stage, linked: Mapping[str, Any], parameters: Mapping[str, Any])
     results = _on_each_volume(stage, arguments) if stage.maps_over_volumes else _once(stage, arguments)
     if not images:
         return results
+    for value in results.values():
+        if isinstance(value, Image) and getattr(value.data, "depth", 0) > _DEEPEST_FUSION:
+            kept(value.data)
     device = device_of(images[0].data)
     return {name: value.on(device) if isinstance(value, Image) else value for name, value in results.items()}
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from imgpipe.compute.interrupts import Interrupted, Interruption, stop_if_interrupted
 from imgpipe.engine.inputs import load_inputs, workload
-from imgpipe.engine.job import Seat
 from imgpipe.engine.sizing import Demand
 from imgpipe.engine.trials import TrialJob
+from imgpipe.engine.work import Seat
 from imgpipe.errors import plural
 from imgpipe.pipeline import Pipeline
 from imgpipe.tuning.outcome import Comparison

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import psutil
 from napari.layers import Labels, Layer
 
+from imgpipe.compute.memory import available_memory
 from imgpipe.errors import DataError
 from imgpipe.io.common import affine_from, without_colour
 from imgpipe.stages.geometry import resample_like
@@ -104,7 +104,7 @@ class LayerInput:
 
 def _mended(origin: Origin, painted: Image) -> Image:
     """On the original's grid. If it was resampled to be shown, only the strokes are carried back."""
-    original = origin.source.image
+    original = origin.source.image.loaded()
     try:
         return replace(on_grid_of(painted, original), names=original.names)
     except DataError:
@@ -116,6 +116,6 @@ def _mended(origin: Origin, painted: Image) -> Image:
 
 def _in_memory(voxels: Any, name: str) -> np.ndarray:
     size = math.prod(voxels.shape) * np.dtype(voxels.dtype).itemsize
-    if not isinstance(voxels, np.ndarray) and size > psutil.virtual_memory().available:
+    if not isinstance(voxels, np.ndarray) and size > available_memory():
         raise DataError(f"The layer '{name}' holds {size / 1e9:,.0f} GB, and does not fit in memory.")
     return np.asarray(voxels)

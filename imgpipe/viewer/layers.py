@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpipe.report.overlay import MASK_COLOUR, NAMED_COLOURS
-from imgpipe.values import Image
-from imgpipe.values.conform import as_kind
-from imgpipe.viewer.sources import Source
+from imgpipe.values import Image, Kind
+from imgpipe.viewer.sources import Source, as_shown
 from imgpipe.viewer.space import Placed, Space
 
 MARK = "imgpipe"  # the key of a layer's Origin in its metadata
@@ -58,31 +57,39 @@ def layers_of(source: Source, space: Space, title: str) -> list[LayerData]:
     """Channels and classes get a layer each."""
     image = source.image
     is_region = image.kind in ("mask", "labels")
-    placed = space.place(as_kind(image, image.kind) if is_region else image)
+    placed, *coarser = (space.place(_drawn(each, image.kind)) for each in (image, *source.coarser))
 
-    def layer(data: Any, name: str, style: dict[str, Any]) -> LayerData:
-        levels = _pyramid(data, len(placed.axes))
+    def layer(index: Any, name: str, style: dict[str, Any]) -> LayerData:
+        *finer, last = (each.data if index is None else each.data[index] for each in (placed, *coarser))
+        data, *_ = levels = [*finer, *_pyramid(last, len(placed.axes))]
         options = _geometry(placed, image.axes[: data.ndim - len(placed.axes)]) | style
         options |= {"name": name, "multiscale": len(levels) > 1}
         options["metadata"] = {MARK: Origin(source, space, data)}
         if is_region:
-            return LayerData(levels if levels[1:] else paintable(data), options, "labels")
-        limits = (0, 1) if image.kind == "memberships" else contrast_limits(data)
+            return LayerData(levels if levels[1:] else paintable(np.asarray(data)), options, "labels")
+        limits = (0, 1) if image.kind == "memberships" else contrast_limits(last)
         return LayerData(
             levels if levels[1:] else data, options | {"contrast_limits": limits, "rgb": False}, "image"
         )
 
     if is_region:
-        return [layer(placed.data, title, _region_style(image))]
+        return [layer(None, title, _region_style(image))]
     if image.leading_axis not in ("channel", "class") or len(placed.data) > _MOST_CHANNELS:
-        return [layer(placed.data, title, {"colormap": "gray", "blending": "translucent"})]
+        return [layer(None, title, {"colormap": "gray", "blending": "translucent"})]
     count = len(placed.data)
     colours = NAMED_COLOURS if image.kind == "memberships" else _RGB if count == 3 else _CHANNEL_COLOURS
     names = image.names or range(first := int(image.kind == "memberships"), first + count)
     return [
-        layer(volume, f"{title}: {name}", {"colormap": colour, "blending": "additive"})
-        for volume, name, colour in zip(placed.data, names, colours, strict=False)
+        layer(number, f"{title}: {name}", {"colormap": colour, "blending": "additive"})
+        for number, name, colour in zip(range(count), names, colours, strict=False)
     ]
+
+
+def _drawn(image: Image, kind: Kind) -> Image:
+    if kind not in ("mask", "labels"):
+        return image
+    image = as_shown(image, kind)
+    return image.with_data(image.data.astype(np.uint8)) if image.is_lazy and kind == "mask" else image
 
 
 def drawable(image: Image) -> Image:

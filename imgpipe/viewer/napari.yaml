@@ -12,6 +12,7 @@ contributions:
       filename_patterns: [
         "*.nii.gz", "*.nii", "*.hdr.gz", "*.img.gz", "*.hdr", "*.img", "*.mgz", "*.mgh", "*.dcm", "*.ima",
         "*.nrrd", "*.nhdr", "*.mha", "*.mhd", "*.tif", "*.tiff", "*.png", "*.jpg", "*.jpeg", "*.npz", "*.cdb",
+        "*.zarr",
       ]
   sample_data:
     - {command: imgpipe.head, key: head, display_name: T1-weighted head (Colin27)}

@@ -22,7 +22,7 @@ def reader_for(path: str | Path | Sequence[str]) -> Callable[[str], list[LayerDa
         return None
     place = Path(path)
     if place.is_dir():
-        return read if is_results(place) or any(io.dicom_files(place)) else None
+        return read if is_results(place) or io.is_zarr(place) or any(io.dicom_files(place)) else None
     return read if io.is_image(place) or io.is_stack(place) else None
 
 

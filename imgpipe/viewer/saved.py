@@ -11,6 +11,7 @@ from imgpipe.dataset.case import folder_name
 from imgpipe.dataset.series import read_time_point
 from imgpipe.errors import DataError, ImgpipeError, UsageError, collect_warnings, explain
 from imgpipe.files import LEDGER_FILE, RECORD_FILE
+from imgpipe.io.selecting import Selection
 from imgpipe.report.review import OUTLYING, Review
 from imgpipe.results.documents import load_document
 from imgpipe.results.folder import PICTURE_FILE
@@ -19,10 +20,9 @@ from imgpipe.results.stamps import same, stamp_image
 from imgpipe.results.summary import Row
 from imgpipe.results.tables import read_table
 from imgpipe.values import Table
-from imgpipe.values.conform import as_kind
 from imgpipe.values.stacks import as_stack
 from imgpipe.viewer.layers import LayerData, drawable, layers_of, shown_at_first
-from imgpipe.viewer.sources import Source
+from imgpipe.viewer.sources import Source, as_shown
 from imgpipe.viewer.space import Space
 
 
@@ -129,7 +129,8 @@ def _place(home: Path, case: str, file: str) -> Path:
 
 def _read_result(path: Path) -> Source:
     with collect_warnings():
-        return Source.of(io.stem(path), drawable(io.read(path)), path)
+        source = Source.opened(path)
+    return source.showing(drawable(source.image))
 
 
 def _read_input(record: Record, name: str, problems: list[str]) -> Source:
@@ -137,16 +138,27 @@ def _read_input(record: Record, name: str, problems: list[str]) -> Source:
     stamp, is_first = stamp_image(str(path), known), name == next(iter(record.inputs))
     if stamp and not same(stamp, known):
         problems.append(f"{path} has changed since these results were made.")
+    selection = Selection(**record.selection)
     with collect_warnings():  # the record has them
         if is_first and record.time_point:
-            image = read_time_point(path, record.time_point[0], stamp)
-            source = Source.of(record.case, image, path, ("--time-points",))
+            source = (
+                Source.opened(path, selection._replace(time=record.time_point[0]))
+                if io.is_zarr(path)
+                else Source.of(
+                    record.case,
+                    read_time_point(path, record.time_point[0], selection, stamp),
+                    path,
+                    ("--time-points",),
+                )
+            )
+        elif is_first:
+            source = Source.opened(path, selection)
         else:
-            source = Source.of(io.stem(path), io.read(path), path)
+            source = Source.opened(path, io.selection_beside(path, selection))
     source = source.volume(record.volume) if is_first and record.volume is not None else source
     try:
         kind = record.pipeline["inputs"][name]
-        image = as_stack(source.image) if kind == "stack" else as_kind(source.image, kind)
+        image = as_stack(source.image.loaded()) if kind == "stack" else as_shown(source.image, kind)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
-    return Source.of(source.name, image, path, source.options)
+    return source.showing(image)

@@ -1,14 +1,18 @@
 """Images that can feed a pipeline, and where they came from."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from imgpipe import io
+from imgpipe.compute.memory import available_memory
 from imgpipe.errors import DataError
-from imgpipe.values import Image
+from imgpipe.io.selecting import EVERYTHING, Selection
+from imgpipe.values import Image, Kind
 from imgpipe.values.conform import as_kind
 
 _NAMED_AS_LABELS = re.compile(r"(^|[\W_])([ad]?seg|masks?|labels?|truth)$", re.IGNORECASE)
@@ -18,10 +22,16 @@ class Source:
     """It never changes, so its identity stands for its voxels. They are fetched on first use."""
 
     def __init__(
-        self, name: str, fetch: Callable[[], Image], path: Path | None = None, options: tuple[str, ...] = ()
+        self,
+        name: str,
+        fetch: Callable[[], Image],
+        path: Path | None = None,
+        options: tuple[str, ...] = (),
+        coarser: Sequence[Image] = (),
     ) -> None:
         self.name, self._fetch = name, fetch
         self.path, self.options = path, options  # with which `imgpipe run` reads the same voxels
+        self.coarser = coarser  # the further levels of its file's pyramid
 
     @cached_property
     def image(self) -> Image:
@@ -32,14 +42,42 @@ class Source:
         return cls(name, lambda: image, path, options)
 
     @classmethod
+    def opened(cls, path: Path, selection: Selection = EVERYTHING) -> Source:
+        """A Zarr stays lazy, and so does any file that is too large for memory."""
+        image = io.read(path, lazy=True, **selection.chosen())
+        if not io.is_zarr(path) and image.data.nbytes < available_memory() / 2:
+            image = image.loaded()
+        levels = (selection._replace(level=(selection.level or 0) + n + 1) for n in range(len(image.pyramid)))
+        coarser = [io.read(path, lazy=True, **level.chosen()) for level in levels]
+        options = tuple(
+            word for name, value in selection.chosen().items() for word in (f"--{name}", str(value))
+        )
+        return cls(io.stem(path), lambda: image, path, options, coarser)
+
+    @classmethod
     def read(cls, path: Path) -> Source:
-        image = io.read(path)
+        source = cls.opened(path)
+        image = source.image
         if _NAMED_AS_LABELS.search(io.stem(path)) and image.kind == "intensity" and not image.leading_axis:
             with suppress(DataError):
-                as_kind(image, "labels")
-                return cls.of(io.stem(path), image.with_data(image.data, "labels"), path)
-        return cls.of(io.stem(path), image, path)
+                as_shown(image, "labels")
+                return source.showing(image.with_data(image.data, "labels"))
+        return source
+
+    def showing(self, image: Image) -> Source:
+        """The same file's voxels, as another kind."""
+        return Source(self.name, lambda: image, self.path, self.options, self.coarser)
 
     def volume(self, number: int) -> Source:
-        options = *self.options, "--volume", str(number)
-        return Source(self.name, lambda: self.image.pick(number), self.path, options)
+        options, coarser = (
+            (*self.options, "--volume", str(number)),
+            [each.pick(number) for each in self.coarser],
+        )
+        return Source(self.name, lambda: self.image.pick(number), self.path, options, coarser)
+
+
+def as_shown(image: Image, kind: Kind) -> Image:
+    """Checking a lazy image's values would read it whole, so those are only converted."""
+    if image.is_lazy and image.data.dtype.kind == "f" and kind in ("mask", "labels"):
+        image = image.with_data(image.data > 0 if kind == "mask" else np.rint(image.data).astype(np.int32))
+    return as_kind(image, kind)

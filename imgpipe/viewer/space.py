@@ -88,7 +88,9 @@ class Space:
         scale *= max(growth, 1) ** (1 / len(scale))
         shape = (np.ceil(extent / scale).astype(int) + 1).tolist()
         matrix = np.linalg.solve(steps, np.column_stack([np.diag(scale), low - start]))
-        volumes = [warp(each, matrix, shape, nearest=image.kind != "intensity") for each in image.volumes()]
+        volumes = [
+            warp(each, matrix, shape, nearest=image.kind != "intensity") for each in image.loaded().volumes()
+        ]
         return Placed(
             np.stack(volumes) if image.leading_axis else volumes[0], scale, low, self.axes, self.unit
         )

@@ -1,0 +1,68 @@
+"""A large TIFF, read a few strips or tiles at a time."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imgpipe.chunks import Box, Grid, Lazy, Source
+from imgpipe.chunks.boxes import shape_of, within
+from imgpipe.compute.threads import thread_count
+from imgpipe.errors import DataError, naming
+from imgpipe.io.common import mapped, parsing
+
+
+def lazy_series(series: Any) -> Lazy:
+    """Of one of tifffile's series. Its file can then be closed."""
+    key, path = series.keyframe, Path(series.parent.filehandle.path)
+    if series.dataoffset is not None:
+        return mapped(
+            path, series.dataoffset, series.shape, series.dtype.newbyteorder(series.parent.byteorder)
+        )
+    # Every page has five axes: separate samples, depth, rows, columns, and interleaved samples.
+    lengths = [length for length in series.shape if length > 1]
+    outer = lengths[: len(lengths) - sum(length > 1 for length in key.shaped)]
+    pages = [(page.parent.filehandle.path, page.dataoffsets, page.databytecounts) for page in series if page]
+    if len(pages) != math.prod(outer):
+        raise DataError(
+            f"It is cut short or damaged: it has {len(pages):,} of its {math.prod(outer):,} pages."
+        )
+    sides = (
+        (key.tiledepth, key.tilelength, key.tilewidth)
+        if key.is_tiled
+        else (1, key.rowsperstrip, key.imagewidth)
+    )
+    segments = Grid.of(key.shaped, (1, *sides, key.shaped[-1]))
+    decode, jpeg = key.decode, {"jpegtables": key.jpegtables, "jpegheader": key.jpegheader}
+
+    def read(box: Box) -> np.ndarray:
+        piece, inner = np.zeros(shape_of(box), series.dtype), box[len(outer) :]
+
+        def fill(index: tuple[int, ...], number: int, own: Box) -> None:
+            page = (
+                np.ravel_multi_index(
+                    tuple(n + part.start for n, part in zip(index, box, strict=False)), outer
+                )
+                if outer
+                else 0
+            )
+            name, offsets, sizes = pages[page]
+            if sizes[number]:
+                with Path(name).open("rb") as file:
+                    file.seek(offsets[number])
+                    segment = decode(file.read(sizes[number]), number, **jpeg)[0]
+                piece[index][within(inner, own)] = segment[None][within(own, inner)]
+
+        tasks = [
+            (index, *found)
+            for index in np.ndindex(piece.shape[: len(outer)])
+            for found in segments.touching(inner)
+        ]
+        with naming(path), parsing("TIFF"), ThreadPoolExecutor(threads := thread_count()) as pool:
+            list((pool.map if threads > 1 else map)(fill, *zip(*tasks, strict=True)))
+        return piece
+
+    blocks = *[1] * len(outer), *segments.edges
+    return Source(read, (*outer, *key.shaped), series.dtype, blocks).reshape(series.shape)
