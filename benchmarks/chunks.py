@@ -19,12 +19,17 @@ from benchmarks import data
 from benchmarks.timing import median_seconds, timed
 from imgpipe.chunks import Box, Source
 
-LABEL = "version: 1\ninputs: {mask: mask}\nsteps: {found: {use: label, mask: mask}}\noutputs: {labels: found}\n"
+LABEL = (
+    "version: 1\ninputs: {mask: mask}\nsteps: {found: {use: label, mask: mask}}\noutputs: {labels: found}\n"
+)
 
 
 def mirrored(tile: np.ndarray, shape: tuple[int, ...]) -> imgpipe.Image:
     """A lazy image of any size."""
-    places = [np.pad(np.arange(n), (0, max(0, edge - n)), "symmetric") for n, edge in zip(tile.shape, shape, strict=True)]
+    places = [
+        np.pad(np.arange(n), (0, max(0, edge - n)), "symmetric")
+        for n, edge in zip(tile.shape, shape, strict=True)
+    ]
 
     def read(box: Box) -> np.ndarray:
         piece = tile
@@ -62,7 +67,7 @@ def scaling(folder: Path, edges: list[int], options: list[str]) -> None:
         imgpipe.write(mirrored(data.nuclei_volume()[0], (edge,) * 3), path := folder / "volume.ome.zarr")
         seconds, memory, record = command(path, *options)
         print(
-            f"{edge}³, {edge**3 / 1e9:.2f} Gvoxel, {record['rows']['objects']:,} objects, on {record['device']}: "
+            f"{edge}³, {edge**3 / 1e9:.2f} Gvoxel, {record['rows']['objects']:,} objects: "
             f"{seconds:.1f} s, {edge**3 / seconds / 1e6:.0f} Mvoxel/s, {memory:.2f} GB"
         )
         print(" ", ", ".join(f"{step} {each:.1f}" for step, each in record["timings"].items() if each > 0.05))
@@ -71,14 +76,16 @@ def scaling(folder: Path, edges: list[int], options: list[str]) -> None:
 
 def beside_the_whole(folder: Path, device: str) -> None:
     volume, plane = data.nuclei_volume()[0], data.nuclei_sample()[0]
-    for tile, shape, edges in (volume, (384,) * 3, (192, 128, 64)), (plane, (8192,) * 2, (2048, 1024, 512)):
+    for tile, shape, edges in (volume, (384,) * 3, (192, 128, 96)), (plane, (8192,) * 2, (2048, 1024, 512)):
         imgpipe.write(mirrored(tile, shape), path := folder / "fits.ome.zarr")
         for edge in None, *edges:
             options = ["--device", device, *(["--chunks", str(edge)] if edge else [])]
-            seconds, memory, _ = sorted((command(path, *options) for _ in range(3)), key=lambda run: run[0])[1]
+            seconds, memory, _ = sorted((command(path, *options) for _ in range(3)), key=lambda run: run[0])[
+                1
+            ]
             if not edge:
                 whole = seconds
-            print(f"{'×'.join(map(str, shape))}, chunks of {edge}: {seconds:.2f} s, {seconds / whole:.2f}×, {memory:.2f} GB")
+            print(f"{shape}, chunks of {edge}: {seconds:.2f} s, {seconds / whole:.2f}×, {memory:.2f} GB")
 
 
 def components(folder: Path) -> None:
@@ -87,12 +94,14 @@ def components(folder: Path) -> None:
 
     (pipeline := folder / "label.yaml").write_text(LABEL)
     mask = data.mirrored_to(data.nuclei_volume()[1] > 0, 512)
-    for edge in 256, 128:
+    for edge in 256, 171:
         ours = partial(imgpipe.run, pipeline, mask=mask, chunks=edge, device="cpu")
         theirs, (_, count) = timed(lambda: dask.compute(*ndmeasure.label(dask.array.from_array(mask, edge))))  # noqa: B023
         seconds = median_seconds(ours, 3)
         assert ours()["labels"].data.max() == count
-        print(f"Components of 512³ in chunks of {edge}: {seconds:.2f} s, dask-image {theirs:.2f} s, {theirs / seconds:.1f}×")
+        print(
+            f"Labels, chunks of {edge}: {seconds:.2f} s, dask-image {theirs:.2f} s, {theirs / seconds:.1f}×"
+        )
 
 
 if __name__ == "__main__":

@@ -32,6 +32,14 @@ def phantom():
     return scan, scan.with_data(truth > 0, "mask"), truth
 
 
+def nuclei(shape, seed=0, order="C"):
+    """Crowded, noisy balls."""
+    chance = np.random.default_rng(seed)
+    centres = chance.random(shape) < 0.5 / 9 ** len(shape)
+    inside = ndimage.gaussian_filter(100.0 * (ndimage.distance_transform_edt(~centres) < 4.5), 0.8)
+    return np.array(chance.poisson(inside + 20), np.uint16, order=order)
+
+
 def in_chunks(edges, device, function, *arrays, **options):
     """Calls an op on lazy copies of the arrays, and loads what it returns."""
     with Driver(edges, device, resident=True).driving():

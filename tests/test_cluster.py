@@ -23,7 +23,7 @@ from tests.cohorts import (
     started,
     wait_until,
 )
-from tests.samples import phantom
+from tests.samples import nuclei, phantom
 
 pytestmark = pytest.mark.usefixtures("workplace")
 LOOPBACK = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0 --no-dashboard"
@@ -65,6 +65,14 @@ def test_the_faster_worker_takes_more_cases(command, address):
     more, fewer = sorted(Counter(row["pid"] for row in where).values(), reverse=True)
     assert (counts(), more > 2 * fewer) == (truth, True)
     assert {(row["threads"], row["blas"]) for row in where} == {("1", "1")}
+
+
+def test_workers_share_the_chunks_of_one_image(command, address):
+    imgpipe.write(image := nuclei((34, 45, 40)), "a.ome.zarr")
+    command(f"run nuclei a.ome.zarr -o out --chunks 24 --scheduler {address}")
+    whole = imgpipe.run("nuclei", image=image)
+    np.testing.assert_array_equal(imgpipe.read("out/a/labels.ome.zarr").data, whole["labels"].data)
+    assert counts() == {"a": len(whole["objects"])}
 
 
 def test_workers_run_the_plugin_s_text_as_it_is_now(address):

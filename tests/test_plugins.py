@@ -76,7 +76,7 @@ class Found(NamedTuple):
 
 def test_a_stage_without_a_gpu_form_gets_host_arrays(put, device, capsys):
     @imgpipe.stage(gpu=False)
-    def on_host(image: Image, reach: Length = Length(1)) -> Found:  # noqa: B008
+    def on_host(image: Image, reach: Length = Length(1)) -> Found:
         assert type(image.data) is np.ndarray
         return Found(image.with_data(image.data > 0), Table({"voxels": np.array(reach.voxels(image))}))
 

@@ -167,3 +167,22 @@ def boastful(path):
         path.write_bytes(content)
     else:
         dicom_slice(small, path, 0, Rows=60_000, Columns=60_000, NumberOfFrames=900)
+
+
+def ome_zarr(data, path, version="0.5", levels=1, channels=()):
+    """With voxels of 2 × 0.5 × 0.5 µm, from (10, 20, 30). Each level halves y and x."""
+    import zarr
+
+    rank, space = data.ndim, [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
+    axes = [{"name": "t", "type": "time"}, {"name": "c", "type": "channel"}, *space][-rank:]
+    group, datasets = zarr.open_group(path, mode="w", zarr_format=2 if version == "0.4" else 3), []
+    for level in range(levels):
+        step = 2**level
+        chunks = (1, 1, 4, 17, 19)[-rank:]
+        group.create_array(str(level), data=data[..., ::step, ::step], chunks=chunks)
+        scale = {"type": "scale", "scale": [1, 1, 2, step / 2, step / 2][-rank:]}
+        shift = {"type": "translation", "translation": [0, 0, 10, 20, 30][-rank:]}
+        datasets.append({"path": str(level), "coordinateTransformations": [scale, shift]})
+    facts = {"multiscales": [{"version": version, "name": SECRET, "axes": axes, "datasets": datasets}]}
+    facts |= {"omero": {"channels": [{"label": name} for name in channels]}}
+    group.attrs.update(facts if version == "0.4" else {"ome": {"version": version, **facts}})

@@ -37,10 +37,11 @@ def hull(first: Box, second: Box) -> Box:
 
 def within(outer: Box, box: Box) -> Box:
     """The part of a box that lies in another, as an index into that one's voxels."""
-    return tuple(
-        slice(*(min(max(end, own.start), own.stop) - own.start for end in (other.start, other.stop)))
-        for own, other in zip(outer, box, strict=True)
-    )
+    parts = []
+    for own, other in zip(outer, box, strict=True):
+        start, length = own.start, own.stop - own.start
+        parts.append(slice(min(max(other.start - start, 0), length), min(max(other.stop - start, 0), length)))
+    return tuple(parts)
 
 
 def replaced(items: tuple, axis: int, item: object) -> tuple:

@@ -28,6 +28,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
         self.order = tuple(order)  # of the axes in memory, as it would be if it were made whole
         self.inputs = inputs
+        self.facts: dict[str, Any] = {}  # what passes have found, for it never changes
         self.depth: int = 1 + max((each.depth for each in inputs), default=0)
         self.steps: Shape = (1,) * self.ndim  # how many voxels of the inputs each of its own spans
 
@@ -49,7 +50,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def afresh(self) -> Lazy:
         """A copy that a run can store parts of, without this one holding on to them."""
         twin = copy.copy(self)
-        twin.inputs = tuple(each.afresh() for each in self.inputs)
+        twin.inputs, twin.facts = tuple(each.afresh() for each in self.inputs), {}
         return twin
 
     @property
@@ -114,9 +115,12 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def astype(self, dtype: Any, copy: bool = False) -> Lazy:
         return self if self.dtype == dtype else _Elementwise(partial(_cast, dtype), dtype, self)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
-        if method != "__call__":
-            return NotImplemented
+    def __array_ufunc__(
+        self, ufunc: Any, method: str, *operands: Any, out: Any = None, **options: Any
+    ) -> Any:
+        if method != "__call__" or options or (out and out[0] is not self):
+            loaded = (np.asarray(each) if isinstance(each, Lazy) else each for each in operands)
+            return getattr(ufunc, method)(*loaded, out=out, **options)
         fixed = [None if np.ndim(each) else each for each in operands]
         arrays = [as_lazy(each) for each in operands if np.ndim(each)]
         function = partial(_with_scalars, ufunc, fixed)
@@ -130,6 +134,13 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
             for box in map(grid.box, range(len(grid))):
                 (whole[box],) = pieces_of([(self, box)], "cpu")
         return whole
+
+    def to_dask(self, chunks: Any = "auto") -> Any:
+        """As a Dask array of NumPy chunks."""
+        import dask.array
+
+        meta = np.empty((0,) * self.ndim, self.dtype)
+        return dask.array.from_array(self, chunks, name=False, getitem=_loaded_part, meta=meta, fancy=False)
 
     def own_grid(self, voxels: int, usual: Shape) -> Grid:
         """The chunks that it is best made in."""
@@ -270,6 +281,10 @@ class _Elementwise(Lazy):
 
     def reach(self, of_inputs: list[Shape]) -> Shape:
         return tuple(map(max, zip(*of_inputs, strict=True)))
+
+
+def _loaded_part(array: Lazy, key: Any, *_: Any, **__: Any) -> np.ndarray:
+    return np.asarray(array[key])
 
 
 def _cast(dtype: Any, piece: Array) -> Array:

@@ -28,7 +28,7 @@ from imgpipe.io.common import (
     without_colour,
 )
 from imgpipe.io.notes import as_noted, note_of
-from imgpipe.io.tiff_segments import lazy_series
+from imgpipe.io.tiff_segments import check_complete, lazy_series
 from imgpipe.values import Image
 from imgpipe.values.length import known_unit
 
@@ -101,6 +101,8 @@ def _voxels(file: tifffile.TiffFile, lazy: bool) -> tuple[Any, str]:
     if any((series.shape, series.dtype) != (first.shape, first.dtype) for series in main):
         raise DataError(f"It holds {len(main)} images of different sizes or types. Save them separately.")
     size = checked_size((len(main), *first.shape), first.dtype.itemsize, lazy)
+    for each in main:
+        check_complete(each)
     arrays = [
         lazy_series(each) if lazy and is_large(size) else each.asarray(maxworkers=thread_count())
         for each in main

@@ -1,6 +1,7 @@
 """A large TIFF, read a few strips or tiles at a time."""
 
 import math
+import operator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,14 @@ from imgpipe.chunks.boxes import shape_of, within
 from imgpipe.compute.threads import thread_count
 from imgpipe.errors import DataError, naming
 from imgpipe.io.common import mapped, parsing
+
+
+def check_complete(series: Any) -> None:
+    """tifffile fills a tile that is cut short with zeros."""
+    if series.keyframe.is_tiled:
+        for page in filter(None, series):
+            if max(map(operator.add, page.dataoffsets, page.databytecounts)) > page.parent.filehandle.size:
+                raise DataError("The file is cut short.")
 
 
 def lazy_series(series: Any) -> Lazy:

@@ -23,7 +23,7 @@ def distance(mask: Array, spacing: Sequence[float]) -> Array:
     >>> distance(np.array([0, 1, 1, 1, 0], bool), [2.0]).tolist()
     [0.0, 2.0, 4.0, 2.0, 0.0]
     """
-    layout, finest = Layout(mask), min(spacing)
+    layout, finest = Layout(mask), float(min(spacing))
     volume = layout.mask(mask)
     sizes = layout.per_axis([size / finest for size in spacing], 1.0)
     # The slowest axis goes first, so that a CPU scans many lines at once in vector registers.

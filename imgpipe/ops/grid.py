@@ -230,7 +230,10 @@ def _count_undefined(i: int, total: Sums, values: Floats) -> None:
 
 def count_undefined(values: Array) -> int:
     """The NaN and infinite voxels of a float32 array."""
-    return sum(summarise(_undefined_in, values))
+    known = values.facts if isinstance(values, Lazy) else {}
+    if "undefined" not in known:
+        known["undefined"] = sum(summarise(_undefined_in, values))
+    return known["undefined"]
 
 
 def _undefined_in(chunk: Chunk) -> int:

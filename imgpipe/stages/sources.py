@@ -24,6 +24,7 @@ from imgpipe.files import digest_of
 from imgpipe.stages.declare import Stage, declared
 
 _PACKAGE = Path(__file__).parent.parent
+_INCIDENTAL = "__annotate", "__firstlineno__"  # what Python itself adds to a class
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,8 @@ class StageCode:
         if isinstance(value, type):
             parts = [
                 part
-                for _, part in sorted(vars(value).items())
-                if isinstance(part, FunctionType | int | float)
+                for name, part in sorted(vars(value).items())
+                if isinstance(part, FunctionType | int | float) and not name.startswith(_INCIDENTAL)
             ]
         else:
             named = (value.__globals__.get(name) for name in _names(value.__code__))

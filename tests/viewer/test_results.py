@@ -10,10 +10,12 @@ import pytest
 
 import imgpipe
 from imgpipe.cli.glyph_sample import glyph_sample
+from imgpipe.io.zarr.arrays import ZarrArray
 from imgpipe.viewer.saved import SavedResults
 from tests.cohorts import contents, ending, make_cohort, save, spots, started
-from tests.samples import phantom
+from tests.samples import nuclei, phantom
 from tests.viewer.user import as_shown, enter, names, settle
+from tests.writers import ome_zarr
 
 
 @pytest.fixture
@@ -192,3 +194,24 @@ def test_a_model_is_not_fitted_again_to_be_viewed(viewer, panel, command):
     assert "Ran" not in panel.status.text()
     enter(panel, "fit.ridge", "0.1")
     assert "Ran" in panel.status.text()
+
+
+def test_a_zarr_and_its_labels_open_lazily_as_pyramids_that_line_up(viewer, panel, command, monkeypatch):
+    image = nuclei((20, 120, 130))
+    ome_zarr(np.stack([image // 9, image]), "a.ome.zarr", levels=3, channels=["GFP", "DAPI"])
+    command("run nuclei a.ome.zarr -o out --channel DAPI --chunks 64")
+    sizes, read = [], ZarrArray.read
+    monkeypatch.setattr(
+        ZarrArray, "read", lambda *call: (sizes.append((piece := read(*call)).size), piece)[1]
+    )
+    browse(panel)
+    scan, labels = viewer.layers
+    for layer in scan, labels:
+        assert [level.shape for level in layer.data] == [(20, 120, 130), (20, 60, 65), (20, 30, 33)]
+        np.testing.assert_allclose([layer.scale, layer.translate], [[2, 0.5, 0.5], [10, 20, 30]])
+    assert 0 < max(sizes) <= 120 * 130
+    np.testing.assert_array_equal(scan.data[0], image)
+    np.testing.assert_array_equal(labels.data[0], imgpipe.read("out/a/labels.ome.zarr").data)
+    viewer.dims.ndisplay = 3
+    viewer.layers.clear()
+    assert [layer.name for layer in viewer.open("a.ome.zarr", plugin="imgpipe")] == ["a: GFP", "a: DAPI"]

@@ -76,6 +76,8 @@ def _find_passes(
     full: Ints,
 ) -> None:
     p = i + origin
+    if keys[p] == wall:
+        return
     for k in range(len(forward)):
         q = p + forward[k]
         if basin[p] != basin[q]:

@@ -5,6 +5,7 @@ that is not what their own chunks found, it is flooded again from what they did 
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -16,9 +17,9 @@ from imgpipe.chunks.driver import current_driver
 from imgpipe.chunks.passes import new_store
 from imgpipe.compute import Array, namespace, to_device
 from imgpipe.ops.flooding.flood import Flood, Missed
-from imgpipe.ops.grid import Step
+from imgpipe.ops.grid import Step, count
 
-_OVERLAP = 0.1  # of a chunk's edge. Any gives the same result; this much saves the most later floods.
+_AFFORDABLE = 24  # voxels of overlap
 _STATE = (slice(0, 3),)
 
 
@@ -27,9 +28,8 @@ def flood_in_chunks(
 ) -> tuple[Array, list[Missed]]:
     grid = grid_of(arrays[0])
     seams = _Seams(grid)
-    overlap = [max(1, round(_OVERLAP * edge)) for edge in grid.edges]
     flood = partial(_flood, seams, steps, invert)
-    labels, missed = rewrite(flood, *arrays, dtype=np.int32, halo=overlap)
+    labels, missed = rewrite(flood, *arrays, dtype=np.int32, halo=_overlap(grid, *arrays[1:]))
     doubtful: Sequence[int] = range(len(grid))
     while True:
         verdicts = summarise(seams.was_misled, grid=grid, only=doubtful)
@@ -41,6 +41,17 @@ def flood_in_chunks(
         for number, report in zip(misled, again, strict=True):
             missed[number] = report
         doubtful = sorted({near for n in misled for near, _ in grid.touching(_with_ring(grid, grid.box(n)))})
+
+
+def _overlap(grid: Grid, markers: Array, mask: Array) -> list[int]:
+    """Any gives the same result. One as wide as a typical region spares most chunks a second flood."""
+    counts = summarise(lambda c: (count(c.arrays[0] != 0), count(c.arrays[1])), markers, mask)
+    marked, inside = np.sum(counts, axis=0).tolist()
+    width = 1.7 * (inside / max(marked, 1)) ** (1 / max(1, sum(length > 1 for length in grid.shape)))
+    widest = (min(edge / 3, max(edge / 8, _AFFORDABLE)) for edge in grid.edges)
+    return [
+        math.ceil(min(max(width, edge / 16), most)) for edge, most in zip(grid.edges, widest, strict=True)
+    ]
 
 
 def _flood(seams: _Seams, steps: Sequence[Step], invert: bool, chunk: Chunk) -> tuple[Array, Missed]:

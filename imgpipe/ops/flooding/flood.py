@@ -14,6 +14,7 @@ from imgpipe.ops.flooding.levels import raise_to_flood_level
 from imgpipe.ops.flooding.plateaus import plateau_distances
 from imgpipe.ops.grid import Padded, Step, count, flat
 
+_TIED = i32(-(2**31))
 Known = Sequence[tuple[Box, Array]]  # boxes, each with its `Flood.state`
 
 
@@ -40,7 +41,8 @@ class Flood:
         self._distance = plateau_distances(grid, offsets, level, labels, work, seeds, starts)
         work[: grid.origin].fill(~0)
         work[-grid.origin :].fill(~0)
-        _follow_first(grid.span, grid.origin, offsets, wall_of(level), level, self._distance, labels, work)
+        _follow_lowest(grid.span, grid.origin, offsets, wall_of(level), level, labels, work)
+        _break_ties(grid.span, grid.origin, offsets, level, self._distance, work)
         copy_roots(work)
 
     def state(self, box: Box) -> Array:
@@ -75,27 +77,33 @@ class Flood:
 
 
 @kernel()
-def _follow_first(
-    i: int,
-    origin: int,
-    offsets: Constants,
-    wall: i64,
-    level: Ints,
-    distance: Ints,
-    markers: Ints,
-    parent: Ints,
+def _follow_lowest(
+    i: int, origin: int, offsets: Constants, wall: i64, level: Ints, markers: Ints, parent: Ints
 ) -> None:
     p = i + origin
     lowest = level[p]
-    nearest = distance[p]
     move = i32(0)
+    equals = i32(0)
     for k in range(len(offsets)):
-        q = p + offsets[k]
-        earlier = (level[q] < lowest) | ((level[q] == lowest) & (distance[q] < nearest))
-        lowest = level[q] if earlier else lowest
-        nearest = distance[q] if earlier else nearest
-        move = i32(offsets[k]) if earlier else move
-    parent[p] = i32(~p) if (markers[p] != 0) | (level[p] == wall) else i32(p + move)
+        other = level[p + offsets[k]]
+        equals = i32(0) if other < lowest else equals + i32(other == lowest)
+        move = i32(offsets[k]) if other < lowest else move
+        lowest = min(lowest, other)
+    parent[p] = i32(~p) if (markers[p] != 0) | (level[p] == wall) else _TIED if equals != 0 else i32(p + move)
+
+
+@kernel()
+def _break_ties(i: int, origin: int, offsets: Constants, level: Ints, distance: Ints, parent: Ints) -> None:
+    p = i + origin
+    if parent[p] == _TIED:
+        first = p
+        for k in range(len(offsets)):
+            q = p + offsets[k]
+            earlier = (level[q] < level[first]) | (
+                (level[q] == level[first]) & (distance[q] < distance[first])
+            )
+            first = q if earlier else first
+        parent[p] = i32(first)
 
 
 @kernel()
