@@ -30,6 +30,7 @@ benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.glyphs --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.chunks
 	NAPARI_CONFIG= $(SCREEN) $(BIN)/python -m benchmarks.panel
 	$(BIN)/python -m benchmarks.cohorts --peers .venv-peers/bin/python
 

@@ -26,6 +26,7 @@ def examples(page, language):
         "docs/swarms.md",
         "docs/kernels.md",
         "docs/glyphs.md",
+        "docs/large-images.md",
         "docs/architecture.md",
     ],
 )
@@ -38,7 +39,7 @@ def test_python_examples(page, tmp_path, monkeypatch):
     try:
         runpy.run_path(str(script))
     finally:
-        for name in "gamma", "sharpen":
+        for name in "gamma", "sharpen", "laplacian":
             declared.pop(name, None)
 
 

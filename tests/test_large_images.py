@@ -82,7 +82,7 @@ def test_an_image_too_large_for_memory_runs_in_chunks_by_itself(monkeypatch):
         "single.available_memory",
     ):
         monkeypatch.setattr(f"imgpipe.engine.{module}", lambda: 100_000)
-    monkeypatch.setattr("imgpipe.chunks.driver.CHUNK_VOXELS", {"cpu": 5000})
+    monkeypatch.setattr("imgpipe.chunks.driver.CPU_CHUNK_VOXELS", 5000)
     found = imgpipe.run("nuclei", image=dask.array.from_array(image, 37), device="cpu")
     assert found["labels"].is_lazy
     assert_same(found, whole)

@@ -16,13 +16,14 @@ from imgpipe.chunks import journal
 from imgpipe.chunks.boxes import Shape, even_edges
 from imgpipe.chunks.shelves import DiskShelf, MemoryShelf, Shelf
 from imgpipe.compute import Device
+from imgpipe.compute.memory import gpu_memory
 from imgpipe.errors import DataError, warn
 
 Task = Callable[[int, Any, Device], tuple[Any, list[str]]]  # from a chunk's number to its report and warnings
 Items = Mapping[int, Any]  # by number, what each chunk alone is given
 Done = Callable[[int, tuple[Any, list[str]]], None]
 Spread = Callable[[Task, Items, Done], None]
-CHUNK_VOXELS = {"cpu": 1 << 23, "cuda": 1 << 26}
+CPU_CHUNK_VOXELS = 1 << 23
 _current: ContextVar[Driver | None] = ContextVar("driver", default=None)
 
 
@@ -42,7 +43,7 @@ class Driver:
         folder: Path | None = None,
         resident: bool = False,
     ) -> None:
-        self._edges, self.device, self.voxels = edges, device, CHUNK_VOXELS[device]
+        self._edges, self.device, self.voxels = edges, device, _usual_voxels(device)
         self._folder, self.is_resident, self._resumable = folder, resident, bool(folder and not resident)
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._shelves, self._passes = itertools.count(), 0
@@ -136,6 +137,11 @@ class Driver:
     def _sweep(self) -> None:
         while self._unused:
             shutil.rmtree(self._unused.pop(), ignore_errors=True)
+
+
+def _usual_voxels(device: Device) -> int:
+    """A GPU's chunks are as large as leaves room for a few at once, since each costs it many launches."""
+    return CPU_CHUNK_VOXELS if device == "cpu" else min(1 << 27, 1 << (gpu_memory() >> 10).bit_length())
 
 
 def current_driver() -> Driver:

@@ -96,7 +96,7 @@ def show_devices() -> None:
 
 
 def _devices(stage: Stage) -> str:
-    return "cpu, cuda" if stage.gpu else "cpu only"
+    return ("cpu, cuda" if stage.gpu else "cpu only") + "; no chunks" * (not stage.runs_in_chunks)
 
 
 def _arguments(step: dict[str, Any]) -> str:

@@ -26,6 +26,10 @@ def available_memory() -> int:
     return min(psutil.virtual_memory().available, memory_limit())
 
 
+def gpu_memory() -> int:
+    return sys.modules["cupy"].cuda.runtime.memGetInfo()[1]
+
+
 def available_gpu_memory() -> int:
     cupy = sys.modules["cupy"]
     return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from imgpipe.chunks import Grid, as_array, as_lazy, settled
-from imgpipe.chunks.driver import Driver, Spread, current_driver
+from imgpipe.chunks.driver import Driver, current_driver
 from imgpipe.compute import Device
 from imgpipe.compute.memory import available_gpu_memory, available_memory, gigabytes, memory_limit
 from imgpipe.engine.inputs import Inputs, images_among, workload
 from imgpipe.engine.sizing import fits_whole
-from imgpipe.engine.spreading import in_threads
+from imgpipe.engine.spreading import OnWorkers, in_threads
 from imgpipe.errors import DataError, UsageError, notice, plural
 from imgpipe.pipeline import Plan
 from imgpipe.values import Image, Value
@@ -59,7 +59,7 @@ def needs_whole(plan: Plan) -> str | None:
 @dataclass(frozen=True)
 class Chunking:
     edges: tuple[int, ...] | None = None  # as asked for, which also forces it
-    workers: Spread | None = None
+    workers: OnWorkers | None = None
 
     def check(self, plan: Plan) -> None:
         if self.edges and (reason := needs_whole(plan)):

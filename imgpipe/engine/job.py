@@ -130,6 +130,8 @@ class Job:
                     record.note_table(name, value)
             contents |= self.folder.contents(case, outputs)
         record.device, record.warnings = trace.device if inputs else None, trace.warnings
+        if inputs and self.chunking.workers and self.chunking.workers.used_a_gpu:
+            record.device = "cuda"
         record.timings |= {name: round(seconds, 4) for name, seconds in trace.seconds.items()}
         if inputs:
             with _failing(record), _timing(record, "(draw)"):

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from imgpipe.chunks.driver import CHUNK_VOXELS
+from imgpipe.chunks.driver import CPU_CHUNK_VOXELS
 from imgpipe.compute import Device
 from imgpipe.compute.devices import check_device_name, choose_device
 from imgpipe.compute.gpus import visible_gpus
@@ -22,7 +22,7 @@ from imgpipe.engine.chunking import Chunking, needs_whole
 from imgpipe.engine.job import Job, Outcome
 from imgpipe.engine.local_cluster import LocalWorkers
 from imgpipe.engine.sizing import Allotment, Demand, allot, fits_whole, repays_workers
-from imgpipe.engine.spreading import on_workers
+from imgpipe.engine.spreading import OnWorkers
 from imgpipe.engine.trials import Rounds, TrialJob
 from imgpipe.engine.work import Queue, Seat, Work
 from imgpipe.errors import UsageError, notice, plural
@@ -83,10 +83,10 @@ class Runner:
             stack.callback(self.job.forget)
             chunking, device = Chunking(edges), resources.device
             if resources.workers or resources.cluster is not None:
-                voxels = min(demand.voxels, math.prod((edges * 3)[:3]) if edges else CHUNK_VOXELS["cpu"]) or 1
+                voxels = min(demand.voxels, math.prod((edges * 3)[:3]) if edges else CPU_CHUNK_VOXELS) or 1
                 each = Demand(max(demand.voxels // voxels, resources.workers or 1), 2 * voxels)
                 dispatch = stack.enter_context(_workers(resources, each, self.survey.mark))
-                chunking, device = Chunking(edges, on_workers(dispatch, self.job.sources)), "cpu"
+                chunking, device = Chunking(edges, OnWorkers(dispatch, self.job.sources)), "cpu"
             job = replace(self.job, chunking=chunking)
             while cases := backlog.take(1):
                 seat = Seat(partial(choose_device, device), on_step=partial(self.on_step, cases[0].name))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from imgpipe.chunks.driver import CHUNK_VOXELS, Done, Items, Spread, Task
+from imgpipe.chunks.driver import CPU_CHUNK_VOXELS, Done, Items, Spread, Task
 from imgpipe.compute import Device
 from imgpipe.compute.gpus import gpu_fault, release_gpu_memory
 from imgpipe.compute.memory import available_gpu_memory, available_memory
@@ -15,7 +15,7 @@ from imgpipe.engine.work import Queue, Seat, Work
 from imgpipe.errors import DataError, ImgpipeError, explain
 from imgpipe.stages.sources import Source
 
-CHUNK_BYTES_A_VOXEL = 80  # a flood with its overlap
+_BYTES_A_VOXEL = 80  # a flood with its overlap
 _ON_A_GPU = 4  # so that files and the host's part overlap with kernels
 
 
@@ -25,9 +25,9 @@ def in_threads(device: Device, chunk_voxels: int) -> Spread:
     if device == "cuda":
         most, memory = _ON_A_GPU, available_gpu_memory() // 4
     else:
-        most, memory = cores * CHUNK_VOXELS[device] // chunk_voxels, available_memory() // 2
+        most, memory = cores * CPU_CHUNK_VOXELS // chunk_voxels, available_memory() // 2
     return partial(
-        _in_threads, device, cores, max(1, min(most, cores, memory // (CHUNK_BYTES_A_VOXEL * chunk_voxels)))
+        _in_threads, device, cores, max(1, min(most, cores, memory // (_BYTES_A_VOXEL * chunk_voxels)))
     )
 
 
@@ -56,8 +56,19 @@ def _with_fallback(task: Task, number: int, own: Any, device: Device) -> tuple[A
     return report, [*warnings, f"{fault}, so some chunks ran on the CPU."]
 
 
-def on_workers(dispatch: Callable[[Work, Queue[Any]], None], sources: dict[str, Source]) -> Spread:
-    return lambda task, items, done: dispatch(_ChunkWork(task, sources), _Chunks(items, done))
+@dataclass
+class OnWorkers:
+    dispatch: Callable[[Work, Queue[Any]], None]
+    sources: dict[str, Source]
+    used_a_gpu: bool = False
+
+    def __call__(self, task: Task, items: Items, done: Done) -> None:
+        def noting(number: int, outcome: Any) -> None:
+            device, result = outcome
+            self.used_a_gpu |= device == "cuda"
+            done(number, result)
+
+        self.dispatch(_ChunkWork(task, self.sources), _Chunks(items, noting))
 
 
 class _Item(NamedTuple):
@@ -76,7 +87,7 @@ class _ChunkWork:
 
     def run(self, item: _Item, seat: Seat) -> Any:
         try:
-            return _with_fallback(self.task, item.number, item.own, seat.device(0))
+            return seat.device(0), _with_fallback(self.task, item.number, item.own, seat.device(0))
         except Exception as error:
             return ImgpipeError(explain(error)) if isinstance(error, OSError) else DataError(explain(error))
 

@@ -29,8 +29,8 @@ _SIGNIFICANT = 7  # the skewness that noise does not reach, times the root of th
 _LEAST_SKEWNESS = 0.15
 _ABOVE_WHITE = 4
 _LEAST_EDGE = 0.005
-# Moments are summed as whole multiples of this, so that no way of splitting the image changes them.
-_GRAIN = 2.0**-50
+# Moments are summed as whole numbers of such parts of 1, so that no way of cutting the image changes them.
+_GRAINS = f32(2**50)
 _LONGEST_SPAN = 4096  # of terms up to 1, whose sum then fits 63 bits
 
 
@@ -79,7 +79,7 @@ def _bands(volume: Array, spacing: Sequence[float]) -> Iterator[_Band]:
         for _ in range(2):
             smoother = blur(settled(smooth), (sigma / sizes).tolist())
             totals = summarise(_moments, smooth, smoother)
-            square, cube = (sum(parts) * _GRAIN / smooth.size for parts in zip(*totals, strict=True))
+            square, cube = (sum(parts) / float(_GRAINS) / smooth.size for parts in zip(*totals, strict=True))
             cell = np.maximum(2 * sigma / sizes, 1)  # the voxels that one independent sample spans
             white = square * cell.prod() * thinned if white is None else white
             chance = _SIGNIFICANT * math.sqrt(cell.prod() / smooth.size)
@@ -127,7 +127,7 @@ def _sum_powers(
     cubes = i64(0)
     for i in range(nth * span, min((nth + 1) * span, size)):
         band = smooth[i] - smoother[i]
-        square = band * band * f32(1 / _GRAIN)
+        square = band * band * _GRAINS
         squares += i64(square)
         cubes += i64(square * band)
     sums[nth] = squares

@@ -69,7 +69,8 @@ def _sums_of(chunk: Chunk) -> tuple[np.ndarray, ...]:
     for channel, own_sums, own_keys in zip(channels, sums, keys, strict=True):
         _sum_intensities(rows.shape, rows.shape, rows, as_float32(channel), own_sums, own_keys)
     (present,) = moments[:, 0].nonzero()
-    by_object = (to_host(each[present]) for each in (moments, sums.swapaxes(0, 1), keys.swapaxes(0, 1)))
+    parts = moments, sums.swapaxes(0, 1), keys.swapaxes(0, 1)
+    by_object = (to_host(each[present] if each.size else each[: len(present)]) for each in parts)
     return names[to_host(present)].astype(label_type(labels)), *by_object
 
 

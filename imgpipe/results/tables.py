@@ -6,15 +6,20 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import NoneType
 from typing import Any, TextIO
+
+from pydantic_core import to_json
 
 from imgpipe.files import atomic_write
 from imgpipe.values import Table
 
+_ROWS_AT_ONCE = 1024
+
 
 def write_table(path: Path, table: Table, case: str | None = None) -> None:
     """With `case`, that is the first column."""
-    columns: list[Iterable[Any]] = [_as_text(column) for column in table.columns.values()]
+    columns: list[Iterable[Any]] = list(map(_cells, table.columns.values()))
     headings = list(table.columns)
     if case is not None:
         columns, headings = [itertools.repeat(_as_text([case])[0], len(table)), *columns], ["case", *headings]
@@ -66,6 +71,18 @@ def _reading(path: str) -> TextIO:
 def _writing(path: Path) -> Iterator[TextIO]:
     with atomic_write(path) as raw, io.TextIOWrapper(raw, "utf-8", "backslashreplace", newline="") as stream:
         yield stream
+
+
+def _cells(column: Sequence[Any]) -> Iterable[Any]:
+    """Pydantic writes numbers several times faster than Python does, which shows on a million objects."""
+    if not set(map(type, column)) <= {int, float, NoneType}:
+        return _as_text(column)
+    parts = (
+        to_json(column[at : at + _ROWS_AT_ONCE], inf_nan_mode="constants")
+        for at in range(0, len(column), _ROWS_AT_ONCE)
+    )
+    spelt = (part[1:-1].decode().replace("null", "").lower().replace("infinity", "inf") for part in parts)
+    return itertools.chain.from_iterable(text.split(",") for text in spelt)
 
 
 def _as_text(cells: Sequence[Any]) -> Sequence[Any]:

@@ -236,8 +236,10 @@ class Panel(QWidget):
             *(title for title, link in wanted.items() if link in self._ticks),
         }
         if self._from_files:
+            # Showing more than the files hold would load a lazy image unasked.
+            saved = wanted if sources[pipeline.first_input].is_lazy else outputs
             wanted = {
-                title: link for title, link in wanted.items() if title not in outputs or link in self._ticks
+                title: link for title, link in wanted.items() if title not in saved or link in self._ticks
             }
         self.live.update(pipeline, sources, self.inputs.space, wanted, visible)
 

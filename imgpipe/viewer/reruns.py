@@ -12,7 +12,8 @@ from imgpipe.compute.interrupts import Interruption, stop_if_interrupted
 from imgpipe.engine.cache import Cache, keys_of
 from imgpipe.engine.evaluate import Trace, evaluate_with_fallback, on_host
 from imgpipe.engine.inputs import load_inputs, workload
-from imgpipe.errors import ImgpipeError, ImplausibleError, collect_warnings, explain
+from imgpipe.engine.sizing import fits_whole
+from imgpipe.errors import DataError, ImgpipeError, ImplausibleError, collect_warnings, explain
 from imgpipe.pipeline import Link, Pipeline, Plan
 from imgpipe.values import Image, Model, Table, Value
 from imgpipe.viewer.layers import LayerData, drawable, layers_of
@@ -116,6 +117,15 @@ class Reruns:
                 interruption.request()
 
     def _evaluate(self, request: Request, trace: Trace) -> dict[str, Value]:
+        lazy = [source for source in request.sources.values() if source.is_lazy]
+        if lazy and not request.plan.outputs:
+            return {}
+        for source in lazy:
+            if not fits_whole(source.image.data.size):
+                raise DataError(
+                    f"'{source.name}' is too large to run in the panel. Open a coarser level of it, "
+                    "or use `imgpipe run`, which takes it in chunks."
+                )
         with collect_warnings() as trace.warnings:
             inputs = load_inputs(
                 request.plan, {name: source.image for name, source in request.sources.items()}

@@ -37,6 +37,10 @@ class Source:
     def image(self) -> Image:
         return self._fetch()
 
+    @property
+    def is_lazy(self) -> bool:
+        return "image" in vars(self) and self.image.is_lazy
+
     @classmethod
     def of(cls, name: str, image: Image, path: Path | None = None, options: tuple[str, ...] = ()) -> Source:
         return cls(name, lambda: image, path, options)

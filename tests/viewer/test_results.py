@@ -213,5 +213,8 @@ def test_a_zarr_and_its_labels_open_lazily_as_pyramids_that_line_up(viewer, pane
     np.testing.assert_array_equal(scan.data[0], image)
     np.testing.assert_array_equal(labels.data[0], imgpipe.read("out/a/labels.ome.zarr").data)
     viewer.dims.ndisplay = 3
+    viewer.dims.ndisplay = 2
+    panel.set("nuclei.min_radius", "90%")
+    assert "Ran" in settle(panel)
     viewer.layers.clear()
     assert [layer.name for layer in viewer.open("a.ome.zarr", plugin="imgpipe")] == ["a: GFP", "a: DAPI"]
