@@ -6,7 +6,18 @@ A plain array is the case of one chunk, so an op that is written with these need
 from imgpipe.chunks.boxes import Box, Grid
 from imgpipe.chunks.lazy import Lazy, Source, as_array, as_lazy, stack
 from imgpipe.chunks.mapping import Chunk, apply, local
-from imgpipe.chunks.passes import along_axis, along_lines, fuses, grid_of, kept, rewrite, settled, summarise
+from imgpipe.chunks.passes import (
+    along_axis,
+    along_lines,
+    export,
+    fuses,
+    grid_of,
+    kept,
+    rewrite,
+    settled,
+    summarise,
+    thin_out,
+)
 
 __all__ = [
     "Box",
@@ -19,6 +30,7 @@ __all__ = [
     "apply",
     "as_array",
     "as_lazy",
+    "export",
     "fuses",
     "grid_of",
     "kept",
@@ -27,4 +39,5 @@ __all__ = [
     "settled",
     "stack",
     "summarise",
+    "thin_out",
 ]

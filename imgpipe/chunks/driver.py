@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from imgpipe.chunks import journal
 from imgpipe.chunks.boxes import Shape, even_edges
@@ -19,7 +19,15 @@ from imgpipe.compute import Device
 from imgpipe.compute.memory import gpu_memory
 from imgpipe.errors import DataError, warn
 
-Task = Callable[[int, Any, Device], tuple[Any, list[str]]]  # from a chunk's number to its report and warnings
+
+class Task(Protocol):
+    @property
+    def is_transfer(self) -> bool: ...
+
+    def __call__(self, number: int, own: Any, device: Device) -> tuple[Any, list[str]]:
+        """One chunk's report and warnings."""
+
+
 Items = Mapping[int, Any]  # by number, what each chunk alone is given
 Done = Callable[[int, tuple[Any, list[str]]], None]
 Spread = Callable[[Task, Items, Done], None]

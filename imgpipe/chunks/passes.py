@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks.boxes import Grid, Shape, grown, line_edges, replaced, shape_of
+from imgpipe.chunks.boxes import Box, Grid, Shape, grown, line_edges, replaced, shape_of
 from imgpipe.chunks.driver import current_driver
 from imgpipe.chunks.lazy import Lazy, as_lazy, pieces_of, upstream
 from imgpipe.chunks.mapping import Chunk, Halo, Mapped, are_lazy, halo_for, local, needs_of
@@ -17,7 +17,8 @@ from imgpipe.compute import Array, Device, to_host
 from imgpipe.compute.devices import is_cuda_array
 from imgpipe.errors import collect_warnings
 
-_MOST_SWELL = 1.5  # the work on a chunk with its halos, against that without
+_MOST_READ = 1 << 24  # voxels of a file at a time
+_MOST_SWELL = 2  # a chunk with its halos, against one without
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class _Pass:
     before: Shape
     after: Shape
     store: Store | None = None
+    is_transfer: bool = False  # from or to a file of the user's, which takes the host and not the device
 
     def __call__(self, number: int, own: Any, device: Device) -> tuple[Any, list[str]]:
         core = self.grid.box(number)
@@ -72,13 +74,22 @@ def summarise[Report](
     Args:
         closed: Add to each chunk the first plane of the next along each axis, so that the two share it.
         merge: Combines two reports as they arrive, in any order. The list then holds one.
-        grid: Other chunks than the usual ones. With it there need be no array.
+        grid: The chunks, where there is no array.
         only: The numbers of the chunks to visit.
     """
     if arrays and not are_lazy(arrays):
         return [function(Chunk.whole(arrays, len(halo_for(arrays, halo))))]
     task = _prepared(function, arrays, halo, closed, grid)
     return current_driver().run(task, dict.fromkeys(range(len(task.grid)) if only is None else only), merge)
+
+
+def export(function: Callable[[Chunk], None], array: Any, edges: Sequence[int]) -> None:
+    """Hand each box of that shape to a function that saves it."""
+    if not isinstance(array, Lazy):
+        return function(Chunk.whole([array], array.ndim))
+    grid, none = Grid.of(array.shape, edges), (0,) * array.ndim
+    task = _Pass(function, [settled(array)], grid, none, none, is_transfer=True)
+    current_driver().run(task, dict.fromkeys(range(len(grid))))
 
 
 def rewrite[Report](
@@ -108,29 +119,53 @@ def rewrite[Report](
 
 
 def along_lines(
-    function: Callable[[Array], Array], array: Any, axis: int, dtype: Any, length: int | None = None
+    function: Callable[[Array], Array], array: Any, axes: Sequence[int], dtype: Any, collapses: bool = False
 ) -> Any:
-    """For work that needs the whole of each line along an axis. It may change that axis's `length`."""
+    """For work on whole lines along these axes. If it `collapses` them, they stay with a length of one."""
     if not isinstance(array, Lazy):
         return function(array)
-    grid = Grid.of(array.shape, line_edges(array.shape, current_driver().edges(array.shape), axis))
-    made = Grid(replaced(grid.cuts, axis, (0, length or array.shape[axis])))
+    grid = Grid.of(array.shape, line_edges(array.shape, current_driver().edges(array.shape), axes))
+    made = Grid(tuple((0, 1) if collapses and axis in axes else cuts for axis, cuts in enumerate(grid.cuts)))
     store, none = new_store(made, dtype, settled(array).order), (0,) * array.ndim
     task = _Pass(partial(_made_by, function), [array], grid, none, none, store)
     current_driver().run(task, dict.fromkeys(range(len(grid))))
     return _stored(store)
 
 
+def thin_out[Report](
+    function: Callable[[Chunk], tuple[Array, Report]], array: Any, steps: Shape, dtype: Any, halo: Shape
+) -> tuple[Any, list[Report]]:
+    """Like `rewrite`, but only every nth voxel of the new array is kept."""
+    thinned = partial(_thinned, function, steps)
+    if not isinstance(array, Lazy):
+        made, report = thinned(Chunk.whole([array], array.ndim))
+        return made, [report]
+    edges = [-(-edge // step) for edge, step in zip(current_driver().edges(array.shape), steps, strict=True)]
+    grid = Grid.of(array.shape, np.multiply(edges, steps).tolist())
+    store = new_store(Grid.of(array[_every(steps)].shape, edges), dtype, settled(array).order)
+    task = _Pass(thinned, [array], grid, halo, halo, store)
+    return _stored(store), current_driver().run(task, dict.fromkeys(range(len(grid))))
+
+
+def _every(steps: Shape) -> Box:
+    return tuple(slice(None, None, step) for step in steps)
+
+
+def _thinned(function: Callable[[Chunk], tuple[Array, Any]], steps: Shape, chunk: Chunk) -> tuple[Array, Any]:
+    made, report = function(chunk)
+    return made[chunk.local(chunk.core)][_every(steps)].copy(), report
+
+
 def along_axis(function: Callable[[Array], Array], array: Any, axis: int, reach: int, dtype: Any) -> Any:
     """For work that reaches along one axis alone, however far."""
     halo = replaced((0,) * array.ndim, axis, reach)
-    if isinstance(array, Lazy) and not fuses(array, halo):
-        return along_lines(function, array, axis, dtype)
+    if isinstance(array, Lazy) and not fuses(array, [2 * margin for margin in halo]):
+        return along_lines(function, array, [axis], dtype)
     return local(function, array, dtype=dtype, halo=halo)
 
 
 def fuses(array: Any, halo: Sequence[int]) -> bool:
-    """Whether an array is lazy, and this halo adds little to its chunks."""
+    """Whether an array is lazy, and this halo adds less to its chunks than storing it would."""
     if not isinstance(array, Lazy):
         return False
     shape = array.shape[-len(halo) :]
@@ -200,9 +235,12 @@ def _read_sources(array: Lazy) -> None:
 def _keep(array: Lazy) -> None:
     _limit_halos(array, {})
     driver, source, none = current_driver(), array.source, (0,) * array.ndim
-    grid = array.own_grid(driver.voxels, driver.edges(array.shape))
+    grid = array.own_grid(min(driver.voxels, _MOST_READ), driver.edges(array.shape))
     store = new_store(grid, array.dtype, array.order)
-    task, items = _Pass(_as_it_is, [array], grid, none, none, store), dict.fromkeys(range(len(grid)))
+    task, items = (
+        _Pass(_as_it_is, [array], grid, none, none, store, source is not None),
+        dict.fromkeys(range(len(grid))),
+    )
     driver.run(
         task, items, shared=source is None or source.shared, serial=source is not None and source.serial
     )

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from imgpipe.chunks.boxes import Box, Grid, shape_of, within
-from imgpipe.compute import Array, Device, namespace, to_device, to_host
+from imgpipe.compute import Array, Device, device_of, namespace, to_device, to_host
 from imgpipe.errors import DataError
 
 
@@ -75,16 +75,15 @@ class Store:
         )
 
     def read(self, box: Box, device: Device) -> Array:
-        parts = [
-            (within(box, own), self._piece(number, own)[within(own, box)])
-            for number, own in self.grid.touching(box)
-        ]
-        if len(parts) == 1:
-            return to_device(parts[0][1], device)
-        xp = namespace(parts[0][1])
-        joined = empty(xp, shape_of(box), self.dtype, self.order)
-        for place, part in parts:
-            joined[place] = to_device(part, "cpu" if xp is np else "cuda")
+        touched, joined = list(self.grid.touching(box)), None
+        for number, own in touched:  # one by one, since a mapped file counts as memory until it is let go
+            part = self._piece(number, own)[within(own, box)]
+            if len(touched) == 1:
+                return to_device(part, device)
+            joined = (
+                empty(namespace(part), shape_of(box), self.dtype, self.order) if joined is None else joined
+            )
+            joined[within(box, own)] = to_device(part, device_of(joined))
         return to_device(joined, device)
 
     def _piece(self, number: int, box: Box) -> Array:

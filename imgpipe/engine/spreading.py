@@ -16,7 +16,7 @@ from imgpipe.errors import DataError, ImgpipeError, explain
 from imgpipe.stages.sources import Source
 
 _BYTES_A_VOXEL = 80  # a flood with its overlap
-_ON_A_GPU = 4  # so that files and the host's part overlap with kernels
+_ON_A_GPU, _TRANSFERS = 4, 12  # at once, so that the host's part overlaps with kernels
 
 
 def in_threads(device: Device, chunk_voxels: int) -> Spread:
@@ -34,7 +34,7 @@ def in_threads(device: Device, chunk_voxels: int) -> Spread:
 def _in_threads(device: Device, cores: int, most: int, task: Task, items: Items, done: Done) -> None:
     from dask import threaded
 
-    at_once = min(most, len(items))
+    at_once = min(len(items), min(cores, _TRANSFERS) if task.is_transfer and device == "cuda" else most)
 
     def run(number: int) -> None:
         with using_threads(cores // at_once):

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpipe.chunks import Chunk, kept, local, settled, summarise
+from imgpipe.chunks import Chunk, local, thin_out
 from imgpipe.compute import Array, batch_size, kernel, namespace, to_host
 from imgpipe.compute.language import Floats, Ints, f32, i64
 from imgpipe.compute.maths import is_finite
-from imgpipe.ops.grid import Layout, as_float32, in_c_order
+from imgpipe.ops.grid import Layout, as_float32, flat
 from imgpipe.ops.histogram import Histogram, histogram
-from imgpipe.ops.separable import blur
+from imgpipe.ops.separable import blur, gaussian_reach
 from imgpipe.ops.thresholds import li
 
 _RADIUS_PER_SIGMA = 1.6
@@ -73,24 +73,33 @@ def _bands(volume: Array, spacing: Sequence[float]) -> Iterator[_Band]:
     """Differences of Gaussians, two to an octave, on a pyramid whose axes halve as the blur allows."""
     sizes = np.where(np.array(volume.shape) > 1, spacing, math.inf)
     sigma = float(sizes.min())
-    smooth = blur(volume, (sigma / sizes).tolist())
-    white, thinned = None, 1
-    while max(smooth.shape) >= _LEAST_SIDE:
-        for _ in range(2):
-            smoother = blur(settled(smooth), (sigma / sizes).tolist())
-            totals = summarise(_moments, smooth, smoother)
-            square, cube = (sum(parts) / float(_GRAINS) / smooth.size for parts in zip(*totals, strict=True))
+    blurs, white, thinned = [sigma / sizes], None, 1
+    while max(volume.shape) >= _LEAST_SIDE:
+        blurs += [sigma / sizes, sigma * math.sqrt(2) / sizes]
+        steps, voxels = np.where(2 * sigma > 1.9 * sizes, 2, 1), volume.size
+        halo = tuple(sum(map(gaussian_reach, along)) for along in zip(*blurs, strict=True))
+        volume, reports = thin_out(partial(_octave, blurs), volume, tuple(steps.tolist()), np.float32, halo)
+        for totals in zip(*reports, strict=True):
+            square, cube = (sum(parts) / float(_GRAINS) / voxels for parts in zip(*totals, strict=True))
             cell = np.maximum(2 * sigma / sizes, 1)  # the voxels that one independent sample spans
             white = square * cell.prod() * thinned if white is None else white
-            chance = _SIGNIFICANT * math.sqrt(cell.prod() / smooth.size)
+            chance = _SIGNIFICANT * math.sqrt(cell.prod() / voxels)
             # Too few samples cannot beat chance, but can still show more power than white noise has.
             structured = square * cell.prod() * thinned > _ABOVE_WHITE * white
             skewed = cube > max(0 if structured else chance, _LEAST_SKEWNESS) * square**1.5
             yield _Band(sigma, cube / sigma**_FAVOUR_SMALL, skewed)
-            smooth, sigma = smoother, sigma * math.sqrt(2)
-        steps = np.where(sigma > 1.9 * sizes, 2, 1)
-        smooth = kept(in_c_order(smooth[tuple(slice(None, None, n) for n in steps.tolist())], np.float32))
-        sizes, thinned = sizes * steps, thinned * steps.prod()
+            sigma *= math.sqrt(2)
+        blurs, sizes, thinned = [], sizes * steps, thinned * steps.prod()
+
+
+def _octave(blurs: Sequence[np.ndarray], chunk: Chunk) -> tuple[Array, list[list[int]]]:
+    """The image after each blur in turn, and the moments of what the last two took away."""
+    smooth, core, moments = chunk.arrays[0], chunk.local(chunk.core), []
+    for left, sigmas in zip(reversed(range(len(blurs))), blurs, strict=True):
+        before, smooth = smooth, blur(smooth, sigmas.tolist())
+        if left < 2:
+            moments.append(_moments(flat(before[core]), flat(smooth[core])))
+    return smooth, moments
 
 
 def _vertex(before: float, here: float, after: float) -> float:
@@ -109,9 +118,8 @@ def _level(i: int, low: f32, middle: f32, scale: f32, values: Floats, out: Float
     out[i] = min(max(value - low, f32(0)) * scale, f32(1))
 
 
-def _moments(chunk: Chunk) -> list[int]:
+def _moments(smooth: Array, smoother: Array) -> list[int]:
     """The sums of the band's squares and cubes."""
-    smooth, smoother = chunk.arrays
     span = min(_LONGEST_SPAN, 16 * batch_size(smooth))
     sums = namespace(smooth).empty((2, -(-smooth.size // span)), np.int64)
     _sum_powers(sums.shape[1], sums.shape[1], span, smooth.size, smooth, smoother, sums)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks import Chunk, Grid, kept, summarise
+from imgpipe.chunks import Chunk, export, kept
 from imgpipe.compute import to_host
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_folder
@@ -118,9 +118,7 @@ def _write_level(path: Path, data: Any, axes: list[dict[str, str]], rank: int) -
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
         }
     )
-    summarise(
-        partial(_write_shard, array), data, halo=[0] * data.ndim, grid=Grid.of(data.shape, ones + shard)
-    )
+    export(partial(_write_shard, array), data, ones + shard)
 
 
 def _doubled(shape: tuple[int, ...], start: list[int], voxels: int) -> list[int]:
