@@ -14,6 +14,7 @@ from scipy import ndimage
 import imgpipe
 from imgpipe import Image, ImgpipeError, Length
 from imgpipe.chunks.passes import _Pass as Pass
+from imgpipe.stages import find_stage
 from tests.cohorts import ending, record, rows, started
 from tests.samples import nuclei
 
@@ -233,3 +234,20 @@ def test_a_full_disk_is_named_and_the_work_so_far_is_kept(command, monkeypatch):
         assert "No space left on device" in command("run nuclei a.ome.zarr -o out --chunks 64", status=1)
     assert "Resuming" in command("run nuclei a.ome.zarr -o out --chunks 64")
     assert record("a")["status"] == "ok"
+
+
+def test_stages_called_on_a_lazy_image_stay_lazy_or_load_it():
+    values = nuclei((40, 30))
+    lazy, whole = Image(dask.array.from_array(values, 16)), Image(values)
+    for name, parameters, stays in ("gaussian", {}, True), ("resample", {"spacing": 2}, False):
+        found, expected = (find_stage(name)(image, **parameters) for image in (lazy, whole))
+        assert found.is_lazy == stays
+        np.testing.assert_array_equal(found.data, expected.data)
+
+
+def test_a_long_chain_of_local_steps_runs_in_chunks_of_one_voxel():
+    steps = "".join(f"  s{n + 1}: {{use: rescale, image: s{n}, offset: 1}}\n" for n in range(400))
+    Path("chain.yaml").write_text(
+        f"version: 1\ninputs: {{s0: intensity}}\nsteps:\n{steps}outputs: {{out: s400}}"
+    )
+    assert imgpipe.run("chain.yaml", s0=np.eye(2), chunks=1)["out"].data.tolist() == [[401, 400], [400, 401]]

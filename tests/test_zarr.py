@@ -73,8 +73,8 @@ def test_a_converted_file_is_its_only_image_and_a_plate_is_a_cohort(command):
         imgpipe.read("plate.zarr")
     command("run nuclei one.zarr plate.zarr -o out")
     assert sorted(str(path.parent) for path in Path("out").rglob("labels.ome.zarr")) == [
-        "out/A",
-        "out/B",
+        "out/A/1/0",
+        "out/B/2/0",
         "out/one",
     ]
 

@@ -55,6 +55,7 @@ class Driver:
         self._folder, self.is_resident, self._resumable = folder, resident, bool(folder and not resident)
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._shelves, self._passes = itertools.count(), 0
+        self._is_replaying = True
         self._unused: list[Path] = []
         self.threads: Spread = self._in_turn
         self.workers: Spread | None = None
@@ -124,9 +125,12 @@ class Driver:
                 take(number, outcome)
                 self.on_progress(self._passes, len(items) - len(waiting), len(items))
 
+        if log and not self._is_replaying:  # it would have been written after work that is being done again
+            log.unlink(missing_ok=True)
         for number, outcome in journal.replay(log) if log else ():
             if number in waiting:
                 take(number, outcome)
+        self._is_replaying &= not waiting
         spread = self._in_turn if serial else (shared and len(items) > 1 and self.workers) or self.threads
         try:
             if waiting:

@@ -2,19 +2,19 @@
 
 import copy
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks.boxes import Box, Grid, Shape, block_edges, even_edges, hull, run_edges, within
+from imgpipe.chunks.boxes import Box, Grid, Shape, block_edges, even_edges, run_edges
+from imgpipe.chunks.making import pieces_of
 from imgpipe.chunks.shelves import Store, empty
 from imgpipe.compute import Array, Device, namespace, to_device
 from imgpipe.compute.devices import memory_order
 
-Need = tuple["Lazy", Box]
+type Need = tuple[Lazy, Box]
 _VOXELS_AT_ONCE = 1 << 26
 
 
@@ -318,59 +318,3 @@ def as_array(given: Any) -> Any:
         if isinstance(given, Lazy) or hasattr(given, "chunks")
         else namespace(given).asarray(given)
     )
-
-
-def upstream(*arrays: Lazy) -> list[Lazy]:
-    """These and all that they are made from, each after its inputs."""
-    found: dict[int, Lazy] = {}
-
-    def visit(array: Lazy) -> None:
-        if id(array) not in found:
-            for each in array.inputs:
-                visit(each)
-            found[id(array)] = array
-
-    for array in arrays:
-        visit(array)
-    listed = list(found.values())
-    found.clear()  # `visit` refers to itself, and would keep their stores until the next collection
-    return listed
-
-
-def pieces_of(wanted: Sequence[Need], device: Device) -> list[Array]:
-    """Each without gaps in memory. What several of them need is made once, and freed after its last use."""
-    arrays, users = upstream(*(array for array, _ in wanted)), Counter[int]()
-    boxes: dict[int, Box] = {}
-    needs: dict[int, list[Need]] = {}
-    made: dict[int, Array] = {}
-
-    def demand(listed: Sequence[Need]) -> None:
-        for array, box in listed:
-            boxes[id(array)] = hull(boxes.get(id(array), box), box)
-            users[id(array)] += 1
-
-    def take(array: Lazy, box: Box) -> Array:
-        users[id(array)] -= 1
-        whole = made[id(array)] if users[id(array)] else made.pop(id(array))
-        piece = whole if box == boxes[id(array)] else whole[within(boxes[id(array)], box)]
-        return _dense(piece)
-
-    demand(wanted)
-    for array in reversed(arrays):
-        if id(array) in boxes:
-            needs[id(array)] = [] if array.store else array.needs(boxes[id(array)])
-            demand(needs[id(array)])
-    for array in arrays:
-        if (box := boxes.get(id(array))) is None:
-            continue
-        if array.store:
-            made[id(array)] = array.store.read(box, device)
-        else:
-            made[id(array)] = array.make(box, [take(*need) for need in needs[id(array)]], device)
-    return [take(*need) for need in wanted]
-
-
-def _dense(piece: Array) -> Array:
-    if piece.flags.c_contiguous or piece.transpose(memory_order(piece)).flags.c_contiguous:
-        return piece
-    return piece.copy("K")

@@ -10,7 +10,8 @@ import numpy as np
 
 from imgpipe.chunks.boxes import Box, Grid, Shape, grown, line_edges, replaced, shape_of
 from imgpipe.chunks.driver import current_driver
-from imgpipe.chunks.lazy import Lazy, as_lazy, pieces_of, upstream
+from imgpipe.chunks.lazy import Lazy, as_lazy
+from imgpipe.chunks.making import pieces_of, upstream
 from imgpipe.chunks.mapping import Chunk, Halo, Mapped, are_lazy, halo_for, local, needs_of
 from imgpipe.chunks.shelves import Store
 from imgpipe.compute import Array, Device, to_host
@@ -237,13 +238,9 @@ def _keep(array: Lazy) -> None:
     driver, source, none = current_driver(), array.source, (0,) * array.ndim
     grid = array.own_grid(min(driver.voxels, _MOST_READ), driver.edges(array.shape))
     store = new_store(grid, array.dtype, array.order)
-    task, items = (
-        _Pass(_as_it_is, [array], grid, none, none, store, source is not None),
-        dict.fromkeys(range(len(grid))),
-    )
-    driver.run(
-        task, items, shared=source is None or source.shared, serial=source is not None and source.serial
-    )
+    task = _Pass(_as_it_is, [array], grid, none, none, store, is_transfer=source is not None)
+    shared, serial = (True, False) if source is None else (source.shared, source.serial)
+    driver.run(task, dict.fromkeys(range(len(grid))), shared=shared, serial=serial)
     array.keep_in(store)
 
 

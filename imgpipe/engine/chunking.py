@@ -1,11 +1,12 @@
 """When a case runs chunk by chunk, and the driver that then runs it."""
 
 import math
+import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,12 +31,9 @@ def parse_edges(given: Any) -> tuple[int, ...] | None:
     """From a number, several, or text such as "64,256,256"."""
     if given is None:
         return None
-    words = re.findall(
-        r"[^\s,x×()\[\]]+", " ".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
-    )
-    if not (
-        1 <= len(words) <= 3 and all(word.isdecimal() and len(word) < 10 and int(word) for word in words)
-    ):
+    text = " ".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
+    words = re.findall(r"[^\s,x×()\[\]]+", text)
+    if not 1 <= len(words) <= 3 or not all(re.fullmatch("[1-9][0-9]{0,8}", word) for word in words):
         raise UsageError(
             f"The chunks' edge is '{given}', but must be a whole number from 1 up, or one for each axis."
         )
@@ -48,11 +46,8 @@ def needs_whole(plan: Plan) -> str | None:
     if not steps:
         return None
     listed = ", ".join(f"'{step.name}' ({step.stage.name})" for step in steps)
-    advice = (
-        ""
-        if all(step.stage.built_in for step in steps)
-        else " A local stage of your own can declare its halo."
-    )
+    has_own = not all(step.stage.built_in for step in steps)
+    advice = " A local stage of your own can declare its halo." * has_own
     return f"{plan.name} cannot run in chunks: the whole image is needed by {listed}.{advice}"
 
 
@@ -91,7 +86,7 @@ class Chunking:
         with driver.driving():
             yield driver
         if scratch and not driver.is_cut_short:
-            shutil.rmtree(scratch, ignore_errors=True)
+            _discard(scratch)
 
     def _stays_in_memory(self, voxels: int, device: Device, scratch: Path | None) -> bool:
         """A GPU is through in less time than files would add. A CPU's work is worth being able to resume."""
@@ -114,10 +109,16 @@ def _check_room(folder: Path, voxels: int) -> None:
 def scratch_in(home: Path, key: str | None) -> Path:
     """The folder for a case's work in progress. That of other files or settings is removed."""
     wanted = home / f"{_SCRATCH}{key}"
-    for folder in home.glob(f"{_SCRATCH}*"):
+    for folder in list(home.glob(f"{_SCRATCH}*")):
         if folder != wanted:
-            shutil.rmtree(folder, ignore_errors=True)
+            _discard(folder)
     return wanted
+
+
+def _discard(scratch: Path) -> None:
+    """Under another name, so that no run resumes from a part of it."""
+    with suppress(OSError):
+        shutil.rmtree(scratch.rename(scratch.with_name(_SCRATCH + os.urandom(4).hex())))
 
 
 def as_lazy_image(image: Image) -> Image:

@@ -137,6 +137,8 @@ class Job:
             with _failing(record), _timing(record, "(draw)"):
                 regions = {kind: image.on("cpu") for kind, image in trace.regions.items()}
                 scan = next(iter(inputs.values()))
+                if scan.is_lazy and record.status == "failed":  # making them may be what failed
+                    regions = {}
                 contents[PICTURE_FILE], record.legend = self.draw(scan, regions, outputs.values())
         if record.status == "failed":
             return {name: content for name, content in contents.items() if name == PICTURE_FILE}

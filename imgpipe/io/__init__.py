@@ -148,9 +148,10 @@ def is_zarr(path: Path) -> bool:
 
 
 def holds_several_images(zarr: Path) -> bool:
-    """As a plate does. If it is damaged, reading it will say so."""
+    """As a plate does, or any of its rows and wells. If it is damaged, reading it will say so."""
     with suppress(Exception):
-        return is_node(zarr) and not Node(zarr).image() and bool(Node(zarr).children())
+        node, image = Node(zarr), Node(zarr).image()
+        return bool(node.children()) and (not image or (image != node and is_node(zarr.parent)))
     return False
 
 

@@ -31,9 +31,9 @@ def images_in(arguments: Mapping[str, Any]) -> Iterator[Image]:
 
 
 def by_chunks(stage: Stage, arguments: Arguments, run: Callable[[Arguments], Any]) -> dict[str, Value]:
-    """The stage first runs on a few random voxels, to show what kind of images it makes."""
+    """The stage first runs on a few random voxels, to show what it makes. With no halo, it loads all."""
     if not stage.runs_in_chunks:
-        raise DataError(f"{stage.name} needs the whole image at once, so it cannot run in chunks.")
+        return run(_changed(arguments, Image.loaded))
     images = list(images_in(arguments))
     first, halo = images[0], _halo(stage, arguments, images[0])
     side = np.clip(2 * halo + 2, *_TRIAL_SIDE)
@@ -99,12 +99,15 @@ def _halo(stage: Stage, arguments: Arguments, image: Image) -> int:
 def _with_data(arguments: Arguments, pieces: Iterable[Array], start: Iterable[int]) -> Arguments:
     rest, corner = iter(pieces), list(start)
 
-    def changed(value: Any) -> Any:
-        if isinstance(value, Image):
-            return value.shifted(next(rest), corner)
-        return list(map(changed, value)) if isinstance(value, list) else value
+    return _changed(arguments, lambda image: image.shifted(next(rest), corner))
 
-    return {name: changed(value) for name, value in arguments.items()}
+
+def _changed(given: Any, change: Callable[[Image], Image]) -> Any:
+    if isinstance(given, dict):
+        return {name: _changed(value, change) for name, value in given.items()}
+    if isinstance(given, list):
+        return [_changed(value, change) for value in given]
+    return change(given) if isinstance(given, Image) else given
 
 
 def _check_shape(stage: Stage, made: Image, shape: tuple[int, ...]) -> None:

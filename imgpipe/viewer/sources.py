@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -51,8 +52,15 @@ class Source:
         image = io.read(path, lazy=True, **selection.chosen())
         if not io.is_zarr(path) and image.data.nbytes < available_memory() / 2:
             image = image.loaded()
-        levels = (selection._replace(level=(selection.level or 0) + n + 1) for n in range(len(image.pyramid)))
-        coarser = [io.read(path, lazy=True, **level.chosen()) for level in levels]
+        coarser = []
+        for level, factors in enumerate(image.pyramid, start=(selection.level or 0) + 1):
+            data = io.read(path, lazy=True, **selection._replace(level=level).chosen()).data
+            scales = np.append(factors, np.ones(4 - len(factors)))
+            coarser.append(
+                replace(
+                    image, data=data[(None,) * (image.data.ndim - data.ndim)], affine=image.affine * scales
+                )
+            )
         options = tuple(
             word for name, value in selection.chosen().items() for word in (f"--{name}", str(value))
         )
