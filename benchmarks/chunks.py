@@ -52,7 +52,7 @@ def command(path: Path, *options: str) -> tuple[float, float, dict]:
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-                process.wait(0.05)
+                process.wait(0.2)
 
     seconds, _ = timed(run)
     record = json.loads(next(out.glob("*/run.json")).read_bytes())
@@ -109,7 +109,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", choices=["fits", "components", "scaling"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--edges", type=int, nargs="+", default=[585, 1260], help="Of the cubes that scale.")
-    parser.add_argument("--chunks", default="200", help="The edge of their chunks.")
+    parser.add_argument("--chunks", default="210", help="The edge of their chunks.")
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         for part in chosen.parts or ["fits", "components", "scaling"]:

@@ -46,8 +46,8 @@ def test_views_and_ufuncs_are_numpys(values, data):
 def test_chunks_keep_to_their_size(shape, axis):
     usual = even_edges(shape, 1 << 20)
     assert np.prod(usual) <= 1 << 20
-    assert np.prod(line_edges(shape, usual, [axis])) <= 2 << 20
-    assert line_edges(shape, usual, [axis])[axis] == shape[axis]
+    assert np.prod(line_edges(shape, usual, axis)) <= 2 << 20
+    assert line_edges(shape, usual, axis)[axis] == shape[axis]
     aligned = block_edges(shape, (3, 20, 50), 1 << 20)
     assert all(
         edge % block == 0 or edge == n for edge, block, n in zip(aligned, (3, 20, 50), shape, strict=True)

@@ -135,10 +135,10 @@ def run_edges(shape: Sequence[int], blocks: Sequence[int], order: Sequence[int],
     return edges
 
 
-def line_edges(shape: Sequence[int], usual: Shape, axes: Sequence[int]) -> Shape:
-    """Of chunks of the usual size that span these axes. The last axis stays long, for it is read fastest."""
-    edges = tuple(shape[axis] if axis in axes else edge for axis, edge in enumerate(usual))
-    for other in (axis for axis in range(len(shape)) if axis not in axes):
+def line_edges(shape: Sequence[int], usual: Shape, axis: int) -> Shape:
+    """Of chunks of the usual size that hold whole lines. The last axis stays long, for it is read fastest."""
+    edges = replaced(usual, axis, shape[axis])
+    for other in (each for each in range(len(shape)) if each != axis):
         parts = -(-math.prod(edges) // math.prod(usual))
         edges = replaced(edges, other, -(-edges[other] // parts))
         if edges[other] > 1:

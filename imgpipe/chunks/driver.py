@@ -6,6 +6,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -31,7 +32,7 @@ class Task(Protocol):
 Items = Mapping[int, Any]  # by number, what each chunk alone is given
 Done = Callable[[int, tuple[Any, list[str]]], None]
 Spread = Callable[[Task, Items, Done], None]
-CPU_CHUNK_VOXELS = 1 << 23
+CPU_CHUNK_VOXELS = 10_000_000
 _current: ContextVar[Driver | None] = ContextVar("driver", default=None)
 
 
@@ -57,6 +58,7 @@ class Driver:
         self._shelves, self._passes = itertools.count(), 0
         self._is_replaying = True
         self._unused: list[Path] = []
+        self._sweeper = ThreadPoolExecutor(1)  # removing a file waits until the disk has taken it
         self.threads: Spread = self._in_turn
         self.workers: Spread | None = None
         self.on_progress: Callable[[int, int, int], None] = lambda pass_number, done, total: None
@@ -71,6 +73,7 @@ class Driver:
             _current.reset(token)
             if not self._folder:
                 self._sweep()
+            self._sweeper.shutdown()
 
     def edges(self, shape: Sequence[int]) -> Shape:
         """One edge serves the last three axes, and several serve as many of the last."""
@@ -148,7 +151,7 @@ class Driver:
 
     def _sweep(self) -> None:
         while self._unused:
-            shutil.rmtree(self._unused.pop(), ignore_errors=True)
+            self._sweeper.submit(shutil.rmtree, self._unused.pop(), ignore_errors=True)
 
 
 def _usual_voxels(device: Device) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks.boxes import Box, Grid, Shape, grown, line_edges, replaced, shape_of
+from imgpipe.chunks.boxes import Box, Grid, Shape, grown, line_edges, replaced, shape_of, within
 from imgpipe.chunks.driver import current_driver
 from imgpipe.chunks.lazy import Lazy, as_lazy
 from imgpipe.chunks.making import pieces_of, upstream
@@ -120,17 +120,26 @@ def rewrite[Report](
 
 
 def along_lines(
-    function: Callable[[Array], Array], array: Any, axes: Sequence[int], dtype: Any, collapses: bool = False
+    function: Callable[[Array], Array], array: Any, axis: int, dtype: Any, collapses: bool = False
 ) -> Any:
-    """For work on whole lines along these axes. If it `collapses` them, they stay with a length of one."""
+    """For work on whole lines along an axis. If it `collapses` that, the axis stays with a length of one."""
     if not isinstance(array, Lazy):
         return function(array)
-    grid = Grid.of(array.shape, line_edges(array.shape, current_driver().edges(array.shape), axes))
-    made = Grid(tuple((0, 1) if collapses and axis in axes else cuts for axis, cuts in enumerate(grid.cuts)))
-    store, none = new_store(made, dtype, settled(array).order), (0,) * array.ndim
-    task = _Pass(partial(_made_by, function), [array], grid, none, none, store)
+    usual, none = current_driver().edges(array.shape), (0,) * array.ndim
+    grid = Grid.of(array.shape, line_edges(array.shape, usual, axis))
+    # Lines are stored in parts, so that a later chunk need not go through all of each.
+    cuts = (0, 1) if collapses else Grid.of(array.shape, usual).cuts[axis]
+    store = new_store(Grid(replaced(grid.cuts, axis, cuts)), dtype, settled(array).order)
+    task = _Pass(partial(_write_lines, function, store), [array], grid, none, none)
     current_driver().run(task, dict.fromkeys(range(len(grid))))
     return _stored(store)
+
+
+def _write_lines(function: Callable[[Array], Array], store: Store, chunk: Chunk) -> None:
+    made = function(chunk.arrays[0])
+    box = tuple(slice(start, start + length) for start, length in zip(chunk.start, made.shape, strict=True))
+    for number, part in store.grid.touching(box):
+        store.write(number, made[within(box, part)])
 
 
 def thin_out[Report](
@@ -161,7 +170,7 @@ def along_axis(function: Callable[[Array], Array], array: Any, axis: int, reach:
     """For work that reaches along one axis alone, however far."""
     halo = replaced((0,) * array.ndim, axis, reach)
     if isinstance(array, Lazy) and not fuses(array, [2 * margin for margin in halo]):
-        return along_lines(function, array, [axis], dtype)
+        return along_lines(function, array, axis, dtype)
     return local(function, array, dtype=dtype, halo=halo)
 
 
@@ -206,10 +215,6 @@ def _stored(store: Store) -> Lazy:
     array = Lazy(store.grid.shape, store.dtype, store.order)
     array.keep_in(store)
     return array
-
-
-def _made_by(function: Callable[[Array], Array], chunk: Chunk) -> tuple[Array, None]:
-    return function(chunk.arrays[0]), None
 
 
 def _as_it_is(chunk: Chunk) -> tuple[Array, None]:

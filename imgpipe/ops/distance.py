@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
-from imgpipe.chunks import along_lines, fuses, grid_of, local
+from imgpipe.chunks import along_lines, fuses, local
 from imgpipe.compute import Array, batch_size, helper, kernel, namespace
 from imgpipe.compute.language import Flags, Floats, Ints, f32, float_from, i64
 from imgpipe.compute.maths import INFINITY_BITS
@@ -28,17 +28,15 @@ def distance(mask: Array, spacing: Sequence[float]) -> Array:
     sizes = layout.per_axis([size / finest for size in spacing], 1.0)
     # The slowest axis goes first, so that a CPU scans many lines at once in vector registers.
     axes = [axis for axis in range(3) if volume.shape[axis] > 1] or [2]
-    # One pass serves the last two axes if a chunk has room for a plane.
-    has_room = math.prod(volume.shape[1:]) <= math.prod(grid_of(volume).edges)
-    for group in [axes[:1], axes[1:]] if len(axes) == 3 and has_room else [[axis] for axis in axes]:
-        steps = [(axis, sizes[axis], finest if axis == axes[-1] else None) for axis in group]
-        volume = along_lines(partial(reduce, _along, steps), volume, group, np.float32)
+    for axis in axes:
+        along = partial(_along, axis, sizes[axis], finest if axis == axes[-1] else None)
+        volume = along_lines(along, volume, axis, np.float32)
     return layout.restore(volume)
 
 
-def _along(volume: Array, step: tuple[int, float, float | None]) -> Array:
+def _along(axis: int, size: float, unit: float | None, volume: Array) -> Array:
     """From a mask, or squared distances, to those with one more axis. With a unit, to their roots."""
-    xp, batch, (axis, size, unit) = namespace(volume), batch_size(volume), step
+    xp, batch = namespace(volume), batch_size(volume)
     length, stride = volume.shape[axis], strides_of(volume.shape)[axis]
     out = xp.empty(volume.shape, np.float32)
     if volume.dtype == bool:

@@ -74,7 +74,7 @@ def project(
         raise DataError(f"The image has the axes {', '.join(image.axes)}, so '{name}' cannot be projected.")
     along, dtype = image.axes.index(name), image.data.dtype if method in ("max", "min") else np.float32
     reduced = partial(_reduced, axis=along, method=method)
-    data = chunks.along_lines(reduced, image.data, [along], dtype, collapses=True)[
+    data = chunks.along_lines(reduced, image.data, along, dtype, collapses=True)[
         (slice(None),) * along + (0,)
     ]
     if name == image.leading_axis:

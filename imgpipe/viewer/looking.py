@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Layer
 
-from imgpipe.viewer.layer_inputs import voxels_of
+from imgpipe.viewer.layer_inputs import is_in_memory, voxels_of
 from imgpipe.viewer.space import Space
 
 _THICK = 2  # times the finest spacing
@@ -42,7 +42,7 @@ def frame(viewer: Any, layer: Layer) -> None:
 def seek_labels(viewer: Any, layer: Layer) -> None:
     """If the slice in view has none of them, as is likely with a small lesion, go to their middle."""
     data = voxels_of(layer)
-    if data.ndim != 3 or viewer.dims.ndisplay != 2:
+    if data.ndim != 3 or not is_in_memory(layer) or viewer.dims.ndisplay != 2:
         return
     steps = -(-np.array(data.shape) // _SAMPLED_SIDE)
     found = np.argwhere(data[:: steps[0], :: steps[1], :: steps[2]]) * steps
