@@ -84,6 +84,9 @@ def run(
     view: View = False,
 ) -> int:
     """Run a pipeline on images. Cases that are already done are skipped."""
+    from imgpipe.compute.memory import reuse_freed_memory
+
+    reuse_freed_memory()
     is_image = len(scans) == 1 and (scans[0].is_file() or scans[0].suffix == ".zarr")
     one_case = is_image and scans[0].suffix.lower() not in (".csv", ".tsv")
     if device == "cuda" and one_case and not (scheduler or workers or time_points):  # or workers need the GPU

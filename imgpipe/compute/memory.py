@@ -1,10 +1,12 @@
-"""How much memory a job can have."""
+"""How much memory a job can have, and reusing it."""
 
+import ctypes
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_GLIBC_SETTINGS = {-8: 1, -4: 0, -1: 1 << 30}  # one arena, no separate mappings, and how much to keep
 
 
 def memory_limit() -> int:
@@ -33,6 +35,13 @@ def gpu_memory() -> int:
 def available_gpu_memory() -> int:
     cupy = sys.modules["cupy"]
     return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+
+
+def reuse_freed_memory() -> None:
+    """For a process of imgpipe's own, before it starts threads. Fresh pages take up to a quarter of a run."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        for setting, value in _GLIBC_SETTINGS.items():
+            libc.mallopt(setting, value)
 
 
 def gigabytes(size: float) -> str:

@@ -30,8 +30,6 @@ _THREAD_LIMITS = (
     "NUMBA_NUM_THREADS",
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
 )
-# Has glibc reuse one case's memory for the next. Fresh pages take an eighth of a head's time.
-_ALLOCATOR = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _CONFIGURATION = {"distributed.scheduler.worker-ttl": None, "distributed.scheduler.work-stealing": False}
 _MOST_FALSE_STARTS = 5
 
@@ -110,7 +108,7 @@ def _launch(allotment: Allotment) -> subprocess.Popen[bytes]:
         [sys.executable, "-P", "-m", f"{__package__}.local_worker"],
         stdin=subprocess.PIPE,
         bufsize=0,
-        env=_ALLOCATOR | os.environ | settings,
+        env=os.environ | settings,
         process_group=0,  # Ctrl-C is for the run to handle
     )
 

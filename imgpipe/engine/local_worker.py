@@ -8,6 +8,8 @@ import sys
 import threading
 from typing import Any
 
+from imgpipe.compute.memory import reuse_freed_memory
+
 
 def _end_with_the_run() -> None:
     os.read(0, 1)
@@ -22,6 +24,7 @@ async def _serve(settings: dict[str, Any]) -> None:
 
 
 def main() -> None:
+    reuse_freed_memory()
     import dask
     import distributed  # noqa: F401 - while the run is still starting its scheduler
 
