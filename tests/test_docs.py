@@ -25,6 +25,7 @@ def examples(page, language):
         "docs/stages.md",
         "docs/swarms.md",
         "docs/kernels.md",
+        "docs/three-ways.md",
         "docs/glyphs.md",
         "docs/large-images.md",
         "docs/architecture.md",
