@@ -98,6 +98,12 @@ def first_level(document):
         (lambda: Path("a.zarr/0/c/0/0/0").write_bytes(b"half"), "damaged"),
         (lambda: edited("a.zarr/zarr.json", lambda d: first_level(d).update(path="../b")), "points outside"),
         (lambda: edited("a.zarr/zarr.json", lambda d: first_level(d).clear()), "not OME-Zarr"),
+        (
+            lambda: edited(
+                "a.zarr/zarr.json", lambda d: first_level(d)["coordinateTransformations"][0]["scale"].pop()
+            ),
+            "a number for each",
+        ),
         (lambda: edited("a.zarr/0/zarr.json", lambda d: d.update(shape=[10**6] * 3)), "the limit is"),
         (
             lambda: edited(

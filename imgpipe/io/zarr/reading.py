@@ -109,12 +109,13 @@ def _placement(holders: list[dict[str, Any]], rank: int) -> np.ndarray:
     """The scale and the shift of each axis, from a level's own transformations and then its pyramid's."""
     found = np.array([np.ones(rank), np.zeros(rank)])
     for step in (step for holder in holders for step in holder.get("coordinateTransformations") or ()):
-        if step["type"] == "scale":
-            found *= step["scale"]
-        elif step["type"] == "translation":
-            found[1] += step["translation"]
-        elif step["type"] != "identity":
+        kind = step["type"]
+        if kind not in ("scale", "translation", "identity"):
+            raise DataError(f"It is placed by a '{kind}', but only scales and translations can be read.")
+        numbers = step.get(kind, [0] * rank if kind == "identity" else [])
+        if len(numbers) != rank or not all(isinstance(each, int | float) for each in numbers):
             raise DataError(
-                f"It is placed by a '{step['type']}', but only scales and translations can be read."
+                f"Its {kind} is {str(numbers)[:80]}, but must be a number for each of its {rank} axes."
             )
+        found = found * numbers if kind == "scale" else found + np.outer([0, 1], numbers)
     return found
