@@ -14,7 +14,7 @@ demo: .venv/.installed-$(EXTRAS)
 	$(BIN)/imgpipe demo
 
 test: .venv/.dev-$(TEST_EXTRAS)
-	$(SCREEN) $(BIN)/pytest
+	$(SCREEN) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/.dev-$(TEST_EXTRAS)
 	$(BIN)/ruff check .

@@ -120,6 +120,24 @@ def gpu_forms():
         yield forms
 
 
+# These run beside the others, which share one process so that the CUDA check sees all their kernels.
+WHOLE_RUNS = (
+    "bids",
+    "cluster",
+    "panel",
+    "report",
+    "results",
+    "resume",
+    "survival",
+    "tuning",
+    "layers",
+    "reruns",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(str(item.path.stem.removeprefix("test_") in WHOLE_RUNS)))
     # Last, so that it sees the variants of every other test.
     items.sort(key=lambda item: item.path.name == "test_cuda_compilation.py")

@@ -126,7 +126,9 @@ def test_both_files_of_a_pair_are_one_case(command):
 def test_a_series_needs_a_volume_picked(command):
     scan, t2 = imgpipe.read("a.nii.gz"), imgpipe.read("t2.nii")
     nibabel.save(nibabel.Nifti1Image(np.stack([t2.data, scan.data], axis=-1), AFFINE), "series.nii")
-    assert "2 volumes. Pick one, counting from 0, with --volume N" in command(f"{RUN} series.nii", status=1)
+    assert "2 volumes. Pick one, counting from 0, with --channel N, --time N or --volume N" in command(
+        f"{RUN} series.nii", status=1
+    )
     command(f"{RUN} series.nii --volume 1")
     np.testing.assert_array_equal(imgpipe.read("out/series/tissue.nii.gz").data, phantom()[2])
 

@@ -171,7 +171,7 @@ def test_each_time_point_is_a_case_and_the_series_is_not_read_for_each(command, 
         "two.tif", np.stack([series[:2], series[4:6]], 1), imagej=True, metadata={"axes": "TCYX"}
     )
     reads, read = [], io.read
-    monkeypatch.setattr(io, "read", lambda path: reads.append(path) or read(path))
+    monkeypatch.setattr(io, "read", lambda path, **options: reads.append(path) or read(path, **options))
     command("run count.yaml film.nii.gz --time-points -o out")
     assert counts() == {f"film/t{n:04}": n + 1 for n in range(12)}
     assert "Skipping 12" in command("run count.yaml film.nii.gz --time-points -o out")

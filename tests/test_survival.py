@@ -177,9 +177,9 @@ def test_a_worker_computes_one_case_while_it_reads_the_next():
 import imgpipe.io
 def note(event):
     with open("events", "a") as stream: stream.write(event)
-def slowly(path, read=imgpipe.io.read):
+def slowly(path, read=imgpipe.io.read, **options):
     note("r"), time.sleep(0.2), note("R")
-    return read(path)
+    return read(path, **options)
 imgpipe.io.read = slowly
 @imgpipe.stage
 def busy(image: imgpipe.Image) -> Seen:

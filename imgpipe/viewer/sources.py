@@ -40,7 +40,7 @@ class Source:
 
     @property
     def is_lazy(self) -> bool:
-        return "image" in vars(self) and self.image.is_lazy
+        return isinstance(fetched := vars(self).get("image"), Image) and fetched.is_lazy
 
     @classmethod
     def of(cls, name: str, image: Image, path: Path | None = None, options: tuple[str, ...] = ()) -> Source:
