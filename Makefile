@@ -1,6 +1,8 @@
 # Each target sets up .venv first. EXTRAS=cuda13 or EXTRAS=cuda12 adds GPU support.
 # scikit-image has no wheel for a later Python than the one in .python-version.
 PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
+# ANTsPy, which only the benchmarks use, has none after 3.13.
+PEERS_PYTHON ?= python3.13
 EXTRAS ?=
 BIN := .venv/bin
 # One CuPy at a time: without a GPU extra, tests take the one that only compiles kernels.
@@ -46,6 +48,6 @@ $(BIN)/python:
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
+	$(PEERS_PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement $<
 	touch $@
