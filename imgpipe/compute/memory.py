@@ -5,7 +5,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP_LIMITS = (
+    "memory.max",
+    "memory.high",
+    "memory.low",
+    "memory/memory.limit_in_bytes",
+    "memory/memory.soft_limit_in_bytes",
+)
 _GLIBC_SETTINGS = {-8: 1, -4: 0, -1: 1 << 30}  # one arena, no separate mappings, and how much to keep
 
 
@@ -14,12 +21,13 @@ def memory_limit() -> int:
     import psutil
 
     limits = [psutil.virtual_memory().total]
-    for file in _CONTAINER_LIMITS:
+    for name in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_bytes()))
-    with suppress(AttributeError):  # only some systems have it
-        limits += [limit for limit in psutil.Process().rlimit(psutil.RLIMIT_AS) if limit > 0]
-    return min(limits)
+            limits.append(int((_CGROUP / name).read_bytes()))
+    with suppress(AttributeError):  # only some systems have them
+        rlimit = psutil.Process().rlimit
+        limits += [*rlimit(psutil.RLIMIT_AS), rlimit(psutil.RLIMIT_RSS)[1]]
+    return min(limit for limit in limits if limit > 0)
 
 
 def available_memory() -> int:
