@@ -21,6 +21,11 @@ def shape_of(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
 
 
+def strided(steps: Sequence[int]) -> Box:
+    """An index of every nth voxel along each axis."""
+    return tuple(slice(None, None, step) for step in steps)
+
+
 def grown(box: Box, before: Sequence[int], after: Sequence[int], shape: Sequence[int]) -> Box:
     """It ends at the edges of an array of that shape."""
     return tuple(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks.boxes import Box, Shape, all_of, grown, within
+from imgpipe.chunks.boxes import Box, Shape, all_of, grown, shape_of, within
 from imgpipe.chunks.lazy import Lazy, Need, as_lazy
 from imgpipe.chunks.shelves import Store
 from imgpipe.compute import Array, Device, device_of
@@ -42,7 +42,7 @@ class Chunk:
 
     def in_image(self, indices: np.ndarray) -> np.ndarray:
         """From flat indices into this chunk to those into the image."""
-        position = np.unravel_index(indices, [part.stop - part.start for part in self.box])
+        position = np.unravel_index(indices, shape_of(self.box))
         return np.ravel_multi_index([p + s for p, s in zip(position, self.start, strict=True)], self.shape)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks.boxes import Box, Grid, Shape, grown, line_edges, replaced, shape_of, within
+from imgpipe.chunks.boxes import Grid, Shape, grown, line_edges, replaced, shape_of, strided, within
 from imgpipe.chunks.driver import current_driver
 from imgpipe.chunks.lazy import Lazy, as_lazy
 from imgpipe.chunks.making import pieces_of, upstream
@@ -43,6 +43,9 @@ class _Pass:
                 piece, report = report
                 self.store.write(number, piece[chunk.local(core)] if piece.shape == shape_of(box) else piece)
         return _on_host(report), warnings
+
+    def every_chunk(self) -> dict[int, None]:
+        return dict.fromkeys(range(len(self.grid)))
 
 
 def _on_host(report: Any) -> Any:
@@ -81,7 +84,7 @@ def summarise[Report](
     if arrays and not are_lazy(arrays):
         return [function(Chunk.whole(arrays, len(halo_for(arrays, halo))))]
     task = _prepared(function, arrays, halo, closed, grid)
-    return current_driver().run(task, dict.fromkeys(range(len(task.grid)) if only is None else only), merge)
+    return current_driver().run(task, task.every_chunk() if only is None else dict.fromkeys(only), merge)
 
 
 def export(function: Callable[[Chunk], None], array: Any, edges: Sequence[int]) -> None:
@@ -90,7 +93,7 @@ def export(function: Callable[[Chunk], None], array: Any, edges: Sequence[int]) 
         return function(Chunk.whole([array], array.ndim))
     grid, none = Grid.of(array.shape, edges), (0,) * array.ndim
     task = _Pass(function, [settled(array)], grid, none, none, is_transfer=True)
-    current_driver().run(task, dict.fromkeys(range(len(grid))))
+    current_driver().run(task, task.every_chunk())
 
 
 def rewrite[Report](
@@ -115,7 +118,7 @@ def rewrite[Report](
         return made, [report]
     task = _prepared(function, arrays, halo, closed, None)
     result = _stored(new_store(task.grid, dtype, task.arrays[0].order)) if over is None else over
-    items = dict.fromkeys(range(len(task.grid))) if each is None else each
+    items = task.every_chunk() if each is None else each
     return result, current_driver().run(replace(task, store=result.store), items)
 
 
@@ -131,7 +134,7 @@ def along_lines(
     cuts = (0, 1) if collapses else Grid.of(array.shape, usual).cuts[axis]
     store = new_store(Grid(replaced(grid.cuts, axis, cuts)), dtype, settled(array).order)
     task = _Pass(partial(_write_lines, function, store), [array], grid, none, none)
-    current_driver().run(task, dict.fromkeys(range(len(grid))))
+    current_driver().run(task, task.every_chunk())
     return _stored(store)
 
 
@@ -152,18 +155,14 @@ def thin_out[Report](
         return made, [report]
     edges = [-(-edge // step) for edge, step in zip(current_driver().edges(array.shape), steps, strict=True)]
     grid = Grid.of(array.shape, np.multiply(edges, steps).tolist())
-    store = new_store(Grid.of(array[_every(steps)].shape, edges), dtype, settled(array).order)
+    store = new_store(Grid.of(array[strided(steps)].shape, edges), dtype, settled(array).order)
     task = _Pass(thinned, [array], grid, halo, halo, store)
-    return _stored(store), current_driver().run(task, dict.fromkeys(range(len(grid))))
-
-
-def _every(steps: Shape) -> Box:
-    return tuple(slice(None, None, step) for step in steps)
+    return _stored(store), current_driver().run(task, task.every_chunk())
 
 
 def _thinned(function: Callable[[Chunk], tuple[Array, Any]], steps: Shape, chunk: Chunk) -> tuple[Array, Any]:
     made, report = function(chunk)
-    return made[chunk.local(chunk.core)][_every(steps)].copy(), report
+    return made[chunk.local(chunk.core)][strided(steps)].copy(), report
 
 
 def along_axis(function: Callable[[Array], Array], array: Any, axis: int, reach: int, dtype: Any) -> Any:
@@ -245,7 +244,7 @@ def _keep(array: Lazy) -> None:
     store = new_store(grid, array.dtype, array.order)
     task = _Pass(_as_it_is, [array], grid, none, none, store, is_transfer=source is not None)
     shared, serial = (True, False) if source is None else (source.shared, source.serial)
-    driver.run(task, dict.fromkeys(range(len(grid))), shared=shared, serial=serial)
+    driver.run(task, task.every_chunk(), shared=shared, serial=serial)
     array.keep_in(store)
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from imgpipe import io
 from imgpipe.dataset.case import Case, TimePoint
 from imgpipe.errors import collect_warnings, naming, warn
-from imgpipe.io.selecting import Selection, select, volumes_by_time
+from imgpipe.io.selecting import Selection, select_among, volumes_by_time
 from imgpipe.values import Image
 
 _reading = threading.Lock()
-_latest: dict[object, tuple[Image, list[str]]] = {}
+_latest: dict[object, tuple[Image, list[list[int]], list[str]]] = {}
 
 
 def time_point_name(series: str, number: int) -> str:
@@ -36,12 +36,13 @@ def read_time_point(path: Path, number: int, selection: Selection, version: obje
         if (key := (path, selection.level, version)) not in _latest:
             _latest.clear()
             with collect_warnings() as warnings:
-                _latest[key] = io.read(path, level=selection.level, lazy=True), warnings
-        series, warnings = _latest[key]
+                series = io.read(path, level=selection.level, lazy=True)
+            _latest[key] = series, volumes_by_time(series), warnings
+        series, groups, warnings = _latest[key]
     for warning in warnings:
         warn(warning)
     with naming(path):
-        return select(series, selection.channel, number)
+        return select_among(series, groups, selection.channel, number)
 
 
 def forget_series() -> None:

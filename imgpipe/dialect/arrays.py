@@ -131,7 +131,8 @@ def _checked(program: Program, given: Any, length: int) -> Number:
     if index.is_constant and index.within(-length, length - 1):
         return constant(index.value % length)
     if index.is_constant or not length:
-        program.fail_if("True", outside)
+        # Python would drop the code after a plain `if True`, with its names, which CuPy still looks for.
+        program.fail_if("i64(0) == i64(0)", outside)
         if not length:
             raise RefusalError("This array is empty, so it has no element.")
         return constant(0)

@@ -138,8 +138,6 @@ class Program:
 
     def fail_if(self, condition: str, message: str) -> None:
         self.faults.append(self.place.replace("{}", message, 1))
-        # Python would drop the code after a plain `if True`, with its names, which CuPy still looks for.
-        condition = "i64(0) == i64(0)" if condition == "True" else condition
         self.emit(
             Statement(f"if {condition}", statements(*(x.format(len(self.faults)) for x in self.on_fault)))
         )

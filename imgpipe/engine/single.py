@@ -85,5 +85,6 @@ def run(
 
 
 def _loaded_if_small(value: Value, device: Device) -> Value:
-    is_small = isinstance(value, Image) and value.data.nbytes < available_memory() / 4
-    return value.loaded().on(device) if is_small and isinstance(value, Image) else value
+    if isinstance(value, Image) and value.data.nbytes < available_memory() / 4:
+        return value.loaded().on(device)
+    return value

@@ -13,7 +13,7 @@ import numpy as np
 
 from imgpipe.errors import DataError, naming
 from imgpipe.io.selecting import Selection, select, volumes_by_time
-from imgpipe.io.zarr.nodes import Node, is_node
+from imgpipe.io.zarr_nodes import Node, is_node
 from imgpipe.values import Image, Model
 
 # Each module has `read(path)`, `write(image, path)` and `files(path)`.

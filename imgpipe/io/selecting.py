@@ -36,7 +36,11 @@ def volumes_by_time(image: Image) -> list[list[int]]:
 def select(image: Image, channel: int | str | None = None, time: int | None = None) -> Image:
     if channel is None and time is None:
         return image
-    groups = volumes_by_time(image)
+    return select_among(image, volumes_by_time(image), channel, time)
+
+
+def select_among(image: Image, groups: list[list[int]], channel: int | str | None, time: int | None) -> Image:
+    """`groups` is the image's `volumes_by_time`."""
     names = [
         re.sub(r"^(time \d+ )?channel | time \d+$", "", image.names[n]) for n in groups[0] if image.names
     ]

@@ -50,8 +50,8 @@ def median(image: Array, radii: Sequence[float]) -> Array:
     """Over an ellipsoid with these radii in voxels. NaN voxels stay NaN, and count as their surroundings."""
     xp, footprint = namespace(image), _ellipsoid(radii)
     values = as_float32(image) if image.dtype == np.float16 else image
-    if image.dtype.kind == "f" and count_undefined(as_float32(image)):
-        defined = xp.isfinite(as_float32(image))
+    if image.dtype.kind == "f" and count_undefined(floats := as_float32(values)):
+        defined = xp.isfinite(floats)
         nearest = ndimage(image).distance_transform_edt(~defined, return_distances=False, return_indices=True)
         filled = values[tuple(nearest)] if defined.any() else xp.zeros_like(values)
         return xp.where(defined, median(filled, radii), values.dtype.type("nan"))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.chunks import Box, Chunk, Lazy, as_array, as_lazy, kept, local, summarise
-from imgpipe.chunks.boxes import hull
+from imgpipe.chunks.boxes import hull, strided
 from imgpipe.compute import Array, device_of, helper, kernel, namespace, to_device, to_host
 from imgpipe.compute.devices import memory_order
 from imgpipe.compute.language import Constants, Flags, Floats, Sums, f32
@@ -158,7 +158,7 @@ def strides_of(shape: Sequence[int]) -> tuple[int, int, int]:
 
 def every_nth(array: Array, steps: Sequence[int]) -> np.ndarray:
     """A regular sample on the host, with one step for each axis."""
-    thinned = array[tuple(slice(None, None, step) for step in steps)]
+    thinned = array[strided(steps)]
     if not isinstance(thinned, Lazy):
         return to_host(thinned.copy())
     sample = np.empty(thinned.shape, thinned.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.chunks import Box, Lazy
-from imgpipe.chunks.boxes import Shape
+from imgpipe.chunks.boxes import Shape, strided
 from imgpipe.chunks.lazy import Need
 from imgpipe.compute import Array, Device, namespace
 
@@ -16,7 +16,7 @@ def shrunk(array: Any, steps: Sequence[int], nearest: bool) -> Any:
     """By a whole factor along each of the last axes: the first voxel of each block, or their mean."""
     steps = (*[1] * (array.ndim - len(steps)), *steps)
     if nearest:
-        return array[tuple(slice(None, None, step) for step in steps)]
+        return array[strided(steps)]
     return _Means(array, steps) if isinstance(array, Lazy) else _block_means(array, steps)
 
 

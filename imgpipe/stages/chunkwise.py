@@ -55,7 +55,7 @@ def by_chunks(stage: Stage, arguments: Arguments, run: Callable[[Arguments], Any
             dtype=sample.data.dtype,
             halo=(halo,) * len(small),
             leading=sample.data.shape[: -len(small)],
-            costly=bool(halo) or not stage.built_in,
+            costly=not stage.built_in,
         )
         results[name] = replace(sample, data=data)
     return results

@@ -22,9 +22,10 @@ def as_kind(image: Image, kind: Kind) -> Image:
                 raise DataError("It holds probabilities, but a mask must be 0 outside. Threshold it first.")
         data = data > 0
     elif kind == "labels" and data.dtype.kind == "f":
-        if not all(summarise(_is_whole, data)):
+        whole = local(_rounded, data, dtype=data.dtype)
+        if not all(summarise(_is_whole, data, whole)):
             raise DataError("It holds fractions or huge numbers, but labels must be whole numbers.")
-        data = local(lambda piece: _rounded(piece).astype(np.int32), data, dtype=np.int32)
+        data = whole.astype(np.int32)
     return image if data is image.data and kind == image.kind else image.with_data(data, kind)
 
 
@@ -39,8 +40,8 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 
 def _is_whole(chunk: Chunk) -> bool:
     """Labels saved as scaled integers come back a little off."""
-    whole = _rounded(chunk.arrays[0])
-    return not ((abs(chunk.arrays[0] - whole) > 0.01).any() or abs(whole).max() >= 2**31)
+    values, whole = chunk.arrays
+    return not ((abs(values - whole) > 0.01).any() or abs(whole).max() >= 2**31)
 
 
 def on_grid_of(image: Image, reference: Image) -> Image:

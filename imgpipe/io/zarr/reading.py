@@ -12,7 +12,7 @@ from imgpipe.io.axes import arranged, unit_factors
 from imgpipe.io.common import affine_from, checked_size, parsing
 from imgpipe.io.notes import as_noted
 from imgpipe.io.zarr.arrays import ZarrArray
-from imgpipe.io.zarr.nodes import Node, is_node
+from imgpipe.io.zarr_nodes import Node, is_node
 from imgpipe.values import Image
 
 _USUAL_AXES = "tczyx"
@@ -38,7 +38,6 @@ def read(path: Path, level: int | None = None) -> Image:
 
 def _image_in(path: Path) -> Node:
     if not is_node(path):
-        path.stat()
         raise DataError("It is not a Zarr folder: it has no zarr.json, .zgroup or .zarray.")
     if found := Node(path).image():
         return found

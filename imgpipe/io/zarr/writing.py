@@ -15,7 +15,7 @@ from imgpipe.errors import DataError
 from imgpipe.files import atomic_folder
 from imgpipe.io.notes import note_of
 from imgpipe.io.zarr.arrays import ZarrArray
-from imgpipe.io.zarr.nodes import is_node
+from imgpipe.io.zarr_nodes import is_node
 from imgpipe.ops.pyramid import shrunk
 from imgpipe.values import Image
 

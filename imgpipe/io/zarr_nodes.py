@@ -1,4 +1,4 @@
-"""The groups and arrays of a store, as their JSON files describe them."""
+"""The groups and arrays of a Zarr, from its JSON files. It stands outside `zarr`, which is slow to import."""
 
 import json
 from dataclasses import dataclass
