@@ -10,6 +10,7 @@ from scipy import ndimage
 from imgpipe.chunks import Grid, as_lazy, journal, local, settled, stack, summarise
 from imgpipe.chunks.boxes import block_edges, even_edges, line_edges
 from imgpipe.chunks.driver import Driver
+from imgpipe.chunks.shelves import DiskShelf
 from imgpipe.errors import DataError
 from imgpipe.ops import peaks
 from imgpipe.ops.components import fill_holes
@@ -133,3 +134,15 @@ def test_a_journal_yields_only_whole_entries_of_plain_data(tmp_path):
     journal.note(path, 1, print)
     assert [number for number, _ in journal.replay(path)] == [0]
     assert path.stat().st_size == whole
+
+
+@pytest.mark.parametrize("odd_one", [7, 65535, 65536, 0.5, -1, -0.0, np.inf, np.nan])
+def test_a_shelf_halves_counts_and_keeps_every_bit(tmp_path, put, odd_one):
+    values = np.arange(4000, dtype=np.float32)
+    values[1234] = odd_one
+    (shelf := DiskShelf(tmp_path)).put("a", put(values))
+    assert shelf.get("a", values.shape, np.float32).astype(np.float32).tobytes() == values.tobytes()
+    assert ((tmp_path / "a").stat().st_size < 9000) == (odd_one in (7, 65535))
+    (tmp_path / "a").write_bytes(values.tobytes()[:8000])
+    with pytest.raises(DataError, match="damaged"):
+        shelf.get("a", values.shape, np.float32)

@@ -10,12 +10,18 @@ from typing import Any, Protocol
 import numpy as np
 
 from imgpipe.chunks.boxes import Box, Grid, shape_of, within
-from imgpipe.compute import Array, Device, device_of, namespace, to_device, to_host
+from imgpipe.compute import Array, Device, device_of, kernel, namespace, to_device, to_host
+from imgpipe.compute.language import Floats, Ints, Sums, bits_of, f32, i32
 from imgpipe.errors import DataError
+
+_SAMPLE_STEP = 1009
 
 
 class Shelf(Protocol):
-    """C-ordered arrays by name. Within a pass, each has one writer or else none."""
+    """C-ordered arrays by name. Within a pass, each has one writer or else none.
+
+    One may come back in a narrower type that holds the same values.
+    """
 
     def put(self, name: str, array: Array) -> None: ...
     def get(self, name: str, shape: Sequence[int], dtype: Any) -> Array: ...
@@ -46,7 +52,7 @@ class DiskShelf:
 
     def put(self, name: str, array: Array) -> None:
         try:
-            (self.folder / name).write_bytes(to_host(array).data)
+            (self.folder / name).write_bytes(to_host(_packed(array)).data)
         except OSError as error:
             error.filename = str(self.folder)
             raise
@@ -54,10 +60,35 @@ class DiskShelf:
     def get(self, name: str, shape: Sequence[int], dtype: Any) -> Array:
         try:
             with open(f"{self.folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 - twice as fast
-                size = math.prod(shape) * np.dtype(dtype).itemsize
-                return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY))
-        except FileNotFoundError, ValueError:
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            holds_counts = dtype == np.float32 and len(content) == _size_of_counts(math.prod(shape))
+            return np.ndarray(shape, np.uint16 if holds_counts else dtype, content)
+        except FileNotFoundError, TypeError, ValueError:
             raise DataError(f"The work in progress in {self.folder} is damaged. Run it again.") from None
+
+
+def _packed(array: Array) -> Array:
+    """Floats as counts of 16 bits, if that loses nothing, since a large run waits for its disk."""
+    if array.dtype != np.float32:
+        return array
+    packed = namespace(array).empty(_size_of_counts(array.size), np.uint8)
+    packed[-1] = 0
+    for part in array.ravel()[::_SAMPLE_STEP].copy(), array:
+        if _narrow(part.size, part, packed[:-1].view(np.uint16))[0]:
+            return array
+    return packed
+
+
+def _size_of_counts(count: int) -> int:
+    """It is odd, so that a file of floats that was cut in half is not taken for counts."""
+    return 2 * count + 1
+
+
+@kernel(sums=1, grain=1 << 17)
+def _narrow(i: int, misfits: Sums, values: Floats, counts: Ints) -> None:
+    count = i32(min(max(f32(0), values[i]), f32(65535)))
+    counts[i] = count
+    misfits[0] += f32(bits_of(f32(count)) != bits_of(values[i]))
 
 
 @dataclass(frozen=True)
@@ -79,7 +110,7 @@ class Store:
         for number, own in touched:  # one by one, since a mapped file counts as memory until it is let go
             part = self._piece(number, own)[within(own, box)]
             if len(touched) == 1:
-                return to_device(part, device)
+                return to_device(part, device).astype(self.dtype, copy=False)
             joined = (
                 empty(namespace(part), shape_of(box), self.dtype, self.order) if joined is None else joined
             )
