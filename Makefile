@@ -33,6 +33,8 @@ benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.glyphs --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.chunks
+	$(BIN)/python -m benchmarks.refining --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.algebra
 	NAPARI_CONFIG= $(SCREEN) $(BIN)/python -m benchmarks.panel
 	$(BIN)/python -m benchmarks.cohorts --peers .venv-peers/bin/python
 

@@ -52,6 +52,16 @@ def simple_itk(heights: np.ndarray, markers: np.ndarray) -> dict[str, Any]:
     return {"seconds": median_seconds(lambda: flood(*images, markWatershedLine=False), 3)}
 
 
+def random_walker(
+    image: np.ndarray, seeds: np.ndarray, mode: np.ndarray, tolerance: np.ndarray
+) -> dict[str, Any]:
+    from skimage import segmentation
+
+    options = {"mode": str(mode), "tol": float(tolerance), "prob_tol": 1, "return_full_prob": True}
+    seconds, found = timed(lambda: segmentation.random_walker(image, seeds, **options))
+    return {"seconds": seconds, "probabilities": found}
+
+
 def pyswarms(bounds: np.ndarray, shift: np.ndarray) -> dict[str, Any]:
     from benchmarks.functions import rastrigin
 

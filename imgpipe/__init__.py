@@ -24,6 +24,7 @@ __all__ = [
     "read",
     "read_model",
     "run",
+    "split_across",
     "stack_of",
     "stage",
     "swarm",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from imgpipe.compute.language import Floats, Ints
     from imgpipe.dialect import bulk, kernel
     from imgpipe.engine import run
+    from imgpipe.engine.splitting import split_across
     from imgpipe.errors import ImgpipeError, ImgpipeWarning
     from imgpipe.io import read, read_model, write
     from imgpipe.stages import stage
@@ -66,6 +68,7 @@ _HOMES = {
     "read": "io",
     "read_model": "io",
     "run": "engine",
+    "split_across": "engine.splitting",
     "stack_of": "values.stacks",
     "stage": "stages",
     "tune": "tuning",

@@ -128,6 +128,7 @@ WHOLE_RUNS = (
     "report",
     "results",
     "resume",
+    "split",
     "survival",
     "tuning",
     "layers",

@@ -73,3 +73,12 @@ def is_read_or_refused_by_name(path, header, damage):
         return np.isfinite(read(path).affine).all()
     except ImgpipeError as error:
         return str(error).startswith(str(path))
+
+
+def walker_case(shape, contrast, noise, seeds):
+    """Two phases in noise, and so many seeds of three labels, anywhere."""
+    rng = np.random.default_rng(0)
+    phase = ndimage.gaussian_filter(rng.standard_normal(shape), 3) > 0
+    labels = np.zeros(shape, np.int32)
+    labels.flat[rng.choice(labels.size, seeds, replace=False)] = np.arange(seeds) % 3 + 1
+    return contrast * phase + rng.normal(0, noise, shape), labels

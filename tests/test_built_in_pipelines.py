@@ -144,6 +144,15 @@ def test_a_lesion_planted_in_a_real_head(colin, colins_brain, seed, device):
     assert result["volume"]["ml"] == [pytest.approx(result["lesion"].data.sum() / 1000)]
 
 
+def test_refining_a_planted_lesion_gains_over_the_flood(colin, colins_brain, device):
+    scan, truth = data.with_lesion(colin, colins_brain, 1.8, 20)
+    result = imgpipe.run("refine", image=scan, device=device)
+    flooded, walked, refined = (
+        data.dice(result[name].data, truth) for name in ("flooded", "walked", "lesion")
+    )
+    assert 0.93 < flooded < walked < refined
+
+
 def test_a_healthy_head_has_no_lesion_and_a_core_can_be_given(colin, colins_brain):
     with pytest.raises(ImgpipeError, match=r"No bright mass.*give a mask of its core"):
         imgpipe.run("lesion", image=colin)

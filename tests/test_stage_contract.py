@@ -44,6 +44,8 @@ REFUSE_AN_EMPTY_MASK = {
         "name_tissues",
         "normalise",
         "object_stack",
+        "pca",
+        "random_walker",
     )
 }
 every_stage = pytest.mark.parametrize("name", STAGES)
@@ -160,7 +162,7 @@ def test_an_empty_mask_gives_nothing_or_names_the_cause(example, name, rank, dev
         with pytest.raises(ImgpipeError, match=r"empty|needs a 3D head|GM|CSF"):
             results(name, ports, parameters)
         return
-    (result,) = results(name, ports, parameters).values()
+    result, *_ = results(name, ports, parameters).values()
     if name == "score":
         assert (result["dice"], result["hausdorff"]) == ([1], [None])
     elif isinstance(result, Table):
@@ -192,7 +194,7 @@ def test_chunks_give_the_whole_images_result(example, name, rank, order, edges, 
     found = {key: value.loaded() if isinstance(value, Image) else value for key, value in found.items()}
     assert_agree(name, found, whole)
     for key, value in whole.items():
-        if isinstance(value, Image) and name != "fuzzy_cmeans":
+        if isinstance(value, Image) and name not in ("fuzzy_cmeans", "pca"):
             np.testing.assert_array_equal(found[key].data, to_host(value.data))
 
 

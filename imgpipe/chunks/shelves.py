@@ -87,7 +87,7 @@ def _size_of_counts(count: int) -> int:
 @kernel(sums=1, grain=1 << 17)
 def _narrow(i: int, misfits: Sums, values: Floats, counts: Ints) -> None:
     count = i32(min(max(f32(0), values[i]), f32(65535)))
-    counts[i] = count
+    counts[i] = np.uint16(count)
     misfits[0] += f32(bits_of(f32(count)) != bits_of(values[i]))
 
 

@@ -61,7 +61,7 @@ def group_barrier(gate: Ints) -> None:
 
 
 def stay_rolled() -> None:
-    """As the last line of a loop in code for a CPU: do not unroll it, which would hinder vectorising."""
+    """As the last line of a loop: on a CPU, do not unroll it, which would hinder vectorising."""
     raise RuntimeError(_KERNELS_ONLY)
 
 

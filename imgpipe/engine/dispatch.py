@@ -22,9 +22,16 @@ from imgpipe.engine.crew import Crew, Member
 from imgpipe.engine.work import Queue, Work
 from imgpipe.errors import ImgpipeError, UsageError, explain, notice
 
-_POLL_SECONDS = 0.1
-_QUIET_SECONDS = 5  # without a worker, before saying so
-_PATIENCE_SECONDS = 120  # for a new worker, once all have gone
+POLL_SECONDS = 0.1
+QUIET_SECONDS = 5  # without a worker, before saying so
+PATIENCE_SECONDS = 120  # for a new worker, once all have gone
+
+
+def present_workers(client: Client) -> set[str]:
+    with suppress(OSError):
+        if client.status == "running":
+            return set(client.nthreads())
+    raise ImgpipeError("The connection to the Dask scheduler was lost. Run the same command to go on.")
 
 
 @dataclass
@@ -54,13 +61,13 @@ class Dispatcher:
         polled = 0.0
         try:
             while self._backlog.waiting or self._suspects or self._has_cases_out():
-                if time.monotonic() - polled > _POLL_SECONDS:
+                if time.monotonic() - polled > POLL_SECONDS:
                     tend()
                     self._call_roll()
                     polled = time.monotonic()
                 self._hand_out()
                 with suppress(Empty):
-                    self._collect(*self._finished.get(timeout=_POLL_SECONDS))
+                    self._collect(*self._finished.get(timeout=POLL_SECONDS))
         finally:
             for task in self._running.values():
                 task.future.release()
@@ -75,14 +82,7 @@ class Dispatcher:
         return any(task.cases for task in self._running.values())
 
     def _call_roll(self) -> None:
-        try:
-            present = set(self._client.nthreads()) if self._client.status == "running" else None
-        except OSError:
-            present = None
-        if present is None:
-            raise ImgpipeError(
-                "The connection to the Dask scheduler was lost. Run the same command to go on."
-            )
+        present = present_workers(self._client)
         for address in self._known - present:
             self._lose(address)
         for address in present - self._known:
@@ -98,11 +98,11 @@ class Dispatcher:
         if self._refused and not self._ever_staffed:
             address, reason = next(iter(self._refused.items()))
             raise UsageError(f"No worker can run this job. {address}: {reason}")
-        if self._ever_staffed and waited > _PATIENCE_SECONDS:
+        if self._ever_staffed and waited > PATIENCE_SECONDS:
             raise ImgpipeError(
                 "Every worker has gone, and none came back. Start some, and run the same command."
             )
-        if waited > _QUIET_SECONDS and not self._said_waiting:
+        if waited > QUIET_SECONDS and not self._said_waiting:
             self._said_waiting = True
             notice("Waiting for a worker to join the cluster.")
 

@@ -130,7 +130,7 @@ class Job:
                     record.note_table(name, value)
             contents |= self.folder.contents(case, outputs)
         record.device, record.warnings = trace.device if inputs else None, trace.warnings
-        if inputs and self.chunking.workers and self.chunking.workers.used_a_gpu:
+        if inputs and seat.used_a_gpu_elsewhere():
             record.device = "cuda"
         record.timings |= {name: round(seconds, 4) for name, seconds in trace.seconds.items()}
         if inputs:

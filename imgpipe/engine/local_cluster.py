@@ -42,6 +42,9 @@ class LocalWorkers:
         self._joined: set[int] = set()  # process ids
         self._false_starts: Counter[int] = Counter()
 
+    def __len__(self) -> int:
+        return len(self._allotments)
+
     @contextmanager
     def serving(self) -> Iterator[Client]:
         with ExitStack() as stack:

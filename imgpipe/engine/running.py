@@ -5,11 +5,11 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from imgpipe.chunks.driver import CPU_CHUNK_VOXELS
 from imgpipe.compute import Device
@@ -27,7 +27,12 @@ from imgpipe.engine.trials import Rounds, TrialJob
 from imgpipe.engine.work import Queue, Seat, Work
 from imgpipe.errors import UsageError, notice, plural
 from imgpipe.results.survey import Survey
+from imgpipe.slabs.splitting import splitting_with
 
+if TYPE_CHECKING:
+    from imgpipe.engine.splitting import SlabWorkers
+
+_SOLVER_EFFORT = 4  # against a usual pipeline, for judging whether a GPU repays its start
 _CONNECTION_SECONDS = 10
 _TRIALS_TO_JUDGE_BY = 2
 
@@ -67,6 +72,8 @@ class Runner:
         plan = self.job.folder.recipe.plan(cases[0].inputs)
         if self.resources.chunks or not (fits_whole(demand.voxels) or needs_whole(plan)):
             self._run_in_chunks(backlog, demand)
+        elif not several and self._has_several_workers() and any(step.stage.splits for step in plan.steps):
+            self._run_in_slabs(backlog, demand)
         elif is_local and not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)
@@ -79,18 +86,46 @@ class Runner:
     def _run_in_chunks(self, backlog: Backlog, demand: Demand) -> None:
         """One case after another. If there are workers, they share each one's chunks."""
         resources, edges = self.resources, self.resources.chunks
-        with ExitStack() as stack:
-            stack.callback(self.job.forget)
-            chunking, device = Chunking(edges), resources.device
-            if resources.workers or resources.cluster is not None:
-                voxels = min(demand.voxels, math.prod((edges * 3)[:3]) if edges else CPU_CHUNK_VOXELS) or 1
-                each = Demand(max(demand.voxels // voxels, resources.workers or 1), 2 * voxels)
-                dispatch = stack.enter_context(_workers(resources, each, self.survey.mark))
-                chunking, device = Chunking(edges, OnWorkers(dispatch, self.job.sources)), "cpu"
-            job = replace(self.job, chunking=chunking)
+        if not resources.workers and resources.cluster is None:
+            self._run_in_turn(backlog, Chunking(edges), None)
+            return
+        voxels = min(demand.voxels, math.prod((edges * 3)[:3]) if edges else CPU_CHUNK_VOXELS) or 1
+        each = Demand(max(demand.voxels // voxels, resources.workers or 1), 2 * voxels)
+        with _workers(resources, each, self.survey.mark) as dispatch:
+            workers = OnWorkers(dispatch, self.job.sources)
+            self._run_in_turn(backlog, Chunking(edges, workers), workers)
+
+    def _run_in_slabs(self, backlog: Backlog, demand: Demand) -> None:
+        """The case runs here, and its solvers on the workers."""
+        count = self.resources.workers or 1
+        with _cluster(self.resources, Demand(count, demand.voxels * _SOLVER_EFFORT // count)) as (
+            client,
+            own,
+        ):
+            from imgpipe.engine.splitting import SlabWorkers
+
+            workers = SlabWorkers(client, self.resources.device, own)
+            with splitting_with(workers):
+                self._run_in_turn(backlog, Chunking(), workers)
+
+    def _run_in_turn(
+        self, backlog: Backlog, chunking: Chunking, workers: OnWorkers | SlabWorkers | None
+    ) -> None:
+        """Any GPU is left to the workers, if there are some."""
+        job = replace(self.job, chunking=chunking)
+        seat = Seat(
+            partial(choose_device, "cpu" if workers else self.resources.device),
+            used_a_gpu_elsewhere=lambda: bool(workers and workers.used_a_gpu),
+        )
+        try:
             while cases := backlog.take(1):
-                seat = Seat(partial(choose_device, device), on_step=partial(self.on_step, cases[0].name))
-                backlog.settle(cases, [job.run(cases[0], seat)])
+                own = replace(seat, on_step=partial(self.on_step, cases[0].name))
+                backlog.settle(cases, [job.run(cases[0], own)])
+        finally:
+            job.forget()
+
+    def _has_several_workers(self) -> bool:
+        return self.resources.cluster is not None or (self.resources.workers or 1) > 1
 
     def _needs_workers(self) -> bool:
         """They also keep a crash, as in a user's stage, from ending the cohort's run."""
@@ -147,8 +182,7 @@ def _workers(
     resources: Resources, demand: Demand, mark: Path
 ) -> Iterator[Callable[[Work, Queue[Any]], None]]:
     """`mark` is a file that every worker must be able to see."""
-    own = None if resources.cluster is not None else LocalWorkers(_allot(resources, demand))
-    with own.serving() if own else _connected(resources.cluster) as client:
+    with _cluster(resources, demand) as (client, own):
         from imgpipe.engine.crew import Crew
         from imgpipe.engine.dispatch import Dispatcher
 
@@ -157,6 +191,14 @@ def _workers(
             Dispatcher(client, job, backlog, crew, mark).run(own.tend if own else lambda: None)
 
         yield dispatch
+
+
+@contextmanager
+def _cluster(resources: Resources, demand: Demand) -> Iterator[tuple[Any, LocalWorkers | None]]:
+    """A client, and its workers if they were started for it."""
+    own = None if resources.cluster is not None else LocalWorkers(_allot(resources, demand))
+    with own.serving() if own else _connected(resources.cluster) as client:
+        yield client, own
 
 
 def _allot(resources: Resources, demand: Demand) -> list[Allotment]:

@@ -45,6 +45,7 @@ def run(
     device: str = "auto",
     params: Mapping[str, Any] | None = None,
     chunks: int | Sequence[int] | None = None,
+    client: Any = None,
     **inputs: Any,
 ) -> Result:
     """Run a pipeline on one case, and write nothing.
@@ -55,11 +56,24 @@ def run(
         params: Changes to parameters, as in `{"classes.m": 1.8}`.
         chunks: The edge of the chunks to run in, or one for each axis. An image too large for memory runs in
             chunks anyway. Results too large for memory are lazy.
+        client: A `dask.distributed.Client`, whose workers then share each random walker and level set. The
+            device is theirs.
         inputs: A path, an Image, an array or a Model for each of the pipeline's inputs.
 
     Raises:
         ImgpipeError: With the cause, if the pipeline or an input is wrong, or a result is implausible.
     """
+    if client is not None:
+        from imgpipe.engine.splitting import split_across
+
+        with split_across(client, device):
+            return run(
+                pipeline,
+                device="auto" if device == "cuda" else device,
+                params=params,
+                chunks=chunks,
+                **inputs,
+            )
     given = {name: source for name, source in inputs.items() if source is not None}
     plan = load_pipeline(pipeline, params).plan(given)
     choose_device(device, voxels=0)  # refuse a wrong device before reading anything

@@ -75,15 +75,20 @@ class Profile(NamedTuple):
 
 
 def join(parcel: Parcel, mark: Path, wants_gpus: bool) -> Profile:
-    if parcel.build != package_digest():
-        raise UsageError("It has another build of imgpipe. Install the same one everywhere, and restart it.")
+    offer = profile(parcel.build, wants_gpus)
     if not mark.exists():
         raise UsageError(f"It cannot see {mark}. Workers must share the files with this machine.")
     parcel.unpack()
+    threadpool_limits(offer.threads)
+    return offer
+
+
+def profile(build: str, wants_gpus: bool) -> Profile:
+    if build != package_digest():
+        raise UsageError("It has another build of imgpipe. Install the same one everywhere, and restart it.")
     worker = get_worker()
     # Dask gave it a thread for each core that it may use, unless it was told how many more a case may take.
     threads = process_threads() if os.environ.get(THREADS_VARIABLE) else 1
-    threadpool_limits(threads)
     limit, gpus = worker.memory_manager.memory_limit, visible_gpus() if wants_gpus else []
     return Profile(socket.gethostname(), open_cores(), worker.state.nthreads, threads, limit, gpus)
 

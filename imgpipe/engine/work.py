@@ -18,6 +18,7 @@ class Seat:
     device: Callable[[int], Device]  # for so many voxels
     turn: AbstractContextManager[Any] = field(default_factory=nullcontext)  # held while it computes
     on_step: Callable[[str], None] = lambda step: None
+    used_a_gpu_elsewhere: Callable[[], bool] = lambda: False  # on workers that it shares its steps with
 
 
 class Work(Protocol):

@@ -3,10 +3,11 @@
 import numpy as np
 
 from imgpipe.chunks import Chunk, Lazy, rewrite, summarise
-from imgpipe.compute import Array, helper, kernel, namespace, to_host
-from imgpipe.compute.language import Constants, Flags, Ints, atomic_add, atomic_min, i32, i64
+from imgpipe.compute import Array, kernel, namespace, to_host
+from imgpipe.compute.language import Constants, Flags, Ints, atomic_add, atomic_min, i32
 from imgpipe.ops.grid import image_edge
 from imgpipe.ops.seams import groups_of, seam_points
+from imgpipe.ops.union_find import root_of, unite
 
 _STRETCH = 256  # the longest run, so that a wide 2D image keeps a GPU busy
 
@@ -16,6 +17,13 @@ def largest_component(mask: Array, by_overlap_with: Array | None = None) -> Arra
     run_start, weights, heaviest = _weigh_components(
         mask, mask if by_overlap_with is None else by_overlap_with
     )
+    return _select(mask, run_start, weights, heaviest)
+
+
+def components_touching(mask: Array, other: Array) -> Array:
+    """Those that overlap another mask."""
+    run_start, weights, heaviest = _weigh_components(mask, other)
+    heaviest.fill(-1)
     return _select(mask, run_start, weights, heaviest)
 
 
@@ -29,9 +37,7 @@ def _fill(chunk: Chunk) -> tuple[Array, None]:
     background, outside = ~chunk.arrays[0], image_edge(chunk.arrays[0], chunk)
     if chunk.own.size:
         outside.ravel()[namespace(outside).asarray(chunk.own)] = True
-    run_start, weights, heaviest = _weigh_components(background, outside)
-    heaviest.fill(-1)
-    return ~_select(background, run_start, weights, heaviest), None
+    return ~components_touching(background, outside), None
 
 
 def _seams_outside(mask: Lazy) -> dict[int, np.ndarray]:
@@ -83,38 +89,17 @@ def _link_runs(z: int, y: int, nth: int, shape: Constants, mask: Flags, parent: 
             start = p + 1
 
 
-@helper
-def _root(p: int, parent: Ints) -> int:
-    node = i64(p)
-    while parent[node] != node:
-        node = i64(parent[node])
-    return int(node)
-
-
-@helper
-def _unite(p: int, q: int, parent: Ints) -> None:
-    first = _root(p, parent)
-    second = _root(q, parent)
-    while first != second:
-        lower = min(first, second)
-        higher = max(first, second)
-        # If another thread has hooked `higher` meanwhile, carry on with what it was hooked to.
-        hooked = int(atomic_min(parent, higher, i32(lower)))
-        first = lower
-        second = lower if hooked == higher else hooked
-
-
 @kernel()
 def _merge_runs(z: int, y: int, x: int, shape: Constants, mask: Flags, parent: Ints) -> None:
     p = (z * shape[1] + y) * shape[2] + x
     if mask[p]:
         if x & (_STRETCH - 1) == 0 and x > 0 and mask[p - 1]:
-            _unite(p, p - 1, parent)
+            unite(p, p - 1, parent)
         for axis in range(2):
             q = p - (shape[2] if axis else shape[1] * shape[2])
             # Two runs need joining only where their overlap begins.
             if (y if axis else z) > 0 and mask[q] and (x == 0 or not (mask[p - 1] & mask[q - 1])):
-                _unite(p, q, parent)
+                unite(p, q, parent)
 
 
 @kernel(grain=1 << 8)
@@ -139,7 +124,7 @@ def _weigh_runs(
             while p < end and mask[p]:
                 weight += counted[p]
                 p += 1
-            root = _root(start, parent)
+            root = root_of(start, parent)
             parent[start] = root
             if weight > 0:
                 atomic_min(heaviest, 0, i32(-(atomic_add(weights, root, i32(weight)) + weight)))

@@ -61,6 +61,13 @@ class Layout:
         """One value for each of the image's axes, rearranged for the volume's."""
         return (filler,) * (3 - len(self.shape)) + tuple(values[axis] for axis in self._order)
 
+    def spacing(self, sizes: Sequence[float] | None) -> tuple[float, ...]:
+        """The voxel's size along each of the volume's axes."""
+        given = np.ones(len(self.shape)) if sizes is None else np.asarray(sizes, float)
+        if given.shape != (len(self.shape),) or not ((given > 0) & np.isfinite(given)).all():
+            raise UsageError(f"The spacing is {sizes}, but must be {len(self.shape)} positive numbers.")
+        return self.per_axis(given.tolist(), float(given.min()))
+
     def steps(self, connectivity: int) -> list[Step]:
         """Steps in the volume to each neighbour, in the raster order of the image's own axes."""
         if connectivity not in range(1, len(self.shape) + 1):

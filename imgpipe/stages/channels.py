@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from imgpipe import chunks
+from imgpipe import chunks, ops
 from imgpipe.compute import namespace
 from imgpipe.errors import DataError
 from imgpipe.ops.grid import as_float32
 from imgpipe.stages.declare import stage
-from imgpipe.values import AnyImage, Image
+from imgpipe.values import AnyImage, Image, Mask, Table
 from imgpipe.values.image import LEADING_AXES
 
 
@@ -52,6 +52,40 @@ def stack(images: list[Image]) -> Image:
     """
     channels = [channel for image in images for channel in image.volumes()]
     return images[0].with_data(chunks.stack(channels), names=())
+
+
+class Components(NamedTuple):
+    scores: Image
+    weights: Table
+
+
+@stage(whole=["channel", "time"], lazy=True)
+def pca(
+    image: list[Image],
+    mask: Mask | None = None,
+    components: Annotated[int, Field(ge=1)] = 3,
+    standardise: bool = False,
+) -> Components:
+    """Replace many channels by the few mixtures of them that vary most.
+
+    `weights` has a row for each component, with its variance, its share of all variance, and the weight of
+    each channel.
+
+    Args:
+        image: One image, or a list of them. Time points count as channels.
+        mask: The voxels to find the components from. All voxels get scores.
+        components: How many to keep, at most.
+        standardise: Give every channel equal say, whatever its scale.
+    """
+    first, volumes = image[0], [volume for each in image for volume in each.volumes()]
+    data = first.data if len(image) == 1 and first.leading_axis else chunks.stack(volumes)
+    found = ops.pca(data, components, mask.data if mask else None, standardise)
+    numbers = list(range(1, len(found.weights) + 1))
+    figures = {"variance": found.variances, "share": found.shares}
+    figures |= {f"weight_{n}": weights for n, weights in enumerate(found.weights.T)}
+    columns = {name: [float(f"{value:.6g}") for value in values] for name, values in figures.items()}
+    scores = first.pick(0).with_data(found.scores, "intensity", tuple(f"PC{n}" for n in numbers))
+    return Components(scores, Table({"component": numbers} | columns))
 
 
 @stage(whole=LEADING_AXES, lazy=True)

@@ -32,11 +32,12 @@ class Stage:
         any_grid: Collection[str],
         effort: float,
         lazy: bool,
+        splits: bool,
     ) -> None:
         self.function, self.name = function, function.__name__
         self.file: str = inspect.unwrap(function).__code__.co_filename
         self.halo, self.gpu, self.whole, self.any_grid, self.effort = halo, gpu, whole, any_grid, effort
-        self.lazy = lazy
+        self.lazy, self.splits = lazy, splits
         self._hints = get_type_hints(function, include_extras=True)
         self.arguments = inspect.signature(function).parameters
         if untyped := [name for name in (*self.arguments, "return") if name not in self._hints]:
@@ -154,6 +155,7 @@ def stage(
     any_grid: Collection[str] = (),
     effort: float = 1,
     lazy: bool = False,
+    splits: bool = False,
 ) -> Callable[[Callable[..., Any]], Stage]: ...
 def stage(
     function: Callable[..., Any] | None = None,
@@ -165,6 +167,7 @@ def stage(
     any_grid: Collection[str] = (),
     effort: float = 1,
     lazy: bool = False,
+    splits: bool = False,
 ) -> Any:
     """Make a typed function a stage, which pipelines can use by its name.
 
@@ -177,10 +180,13 @@ def stage(
         any_grid: The images that need not lie on the grid of the first.
         effort: Its work for each voxel, against a usual pipeline's. More makes `auto` take a GPU sooner.
         lazy: Whether the function takes lazy images itself, as one made only of built-in stages does.
+        splits: Whether it calls a random walker or a level set, which workers can share for a single case.
     """
     if function is None:
-        return partial(stage, halo=halo, gpu=gpu, whole=whole, any_grid=any_grid, effort=effort, lazy=lazy)
-    new = Stage(function, halo, gpu, whole, any_grid, effort, lazy)
+        return partial(
+            stage, halo=halo, gpu=gpu, whole=whole, any_grid=any_grid, effort=effort, lazy=lazy, splits=splits
+        )
+    new = Stage(function, halo, gpu, whole, any_grid, effort, lazy, splits)
     old = declared.get(new.name, new)
     # A notebook's cell may run twice.
     if old.function.__module__ != function.__module__:

@@ -1,0 +1,1 @@
+"""The random walker, and the multigrid that preconditions it. See docs/methods.md."""
