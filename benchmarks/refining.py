@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from scipy import ndimage
@@ -21,9 +20,9 @@ from imgpipe import ops
 from imgpipe.compute import Device, to_device, to_host
 from imgpipe.compute.devices import wait_for
 from imgpipe.compute.threads import using_threads
-from imgpipe.engine import splitting
 from imgpipe.engine.local_cluster import LocalWorkers
 from imgpipe.engine.sizing import Allotment
+from imgpipe.engine.splitting import SlabWorkers
 from imgpipe.slabs.splitting import splitting_with
 
 TOLERANCE = 1e-3
@@ -116,7 +115,7 @@ def _rough_blobs(edge: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @contextmanager
-def _pinned_workers(count: int, slowed: bool = False) -> Iterator[splitting.SlabWorkers]:
+def _pinned_workers(count: int, slowed: bool = False) -> Iterator[Callable[..., SlabWorkers]]:
     """Each on a core of its own. With `slowed`, a busy loop takes half of the first one's."""
     own, cores = LocalWorkers([Allotment(1, 1)] * count), sorted(os.sched_getaffinity(0))
     with own.serving() as client, ExitStack() as stack:
@@ -128,36 +127,26 @@ def _pinned_workers(count: int, slowed: bool = False) -> Iterator[splitting.Slab
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(busy.kill)
             os.sched_setaffinity(busy.pid, cores[:1])
-        yield splitting.SlabWorkers(client, "cpu", own)
+        yield partial(SlabWorkers, client, "cpu", own)
 
 
-def split(edge: int) -> None:
-    walk, refine = partial(ops.random_walker, *blobs(edge)), partial(ops.level_set, *_rough_blobs(edge))
-    for name, work in (
-        ("random_walker", lambda: walk().probabilities),
-        ("level_set", lambda: refine().distance),
-    ):
-        with using_threads(1):
-            work()
-            here, expected = timed(work)
-        print(f"{name}, {edge}³, one core with no worker: {here:.2f} s")
-        seconds = {}
-        for title, count, slowed, alike in (
-            ("one worker", 1, False, splitting.ALIKE),
-            ("two workers", 2, False, splitting.ALIKE),
-            ("one of two at half speed, equal slabs", 2, True, 0),
-            ("one of two at half speed, sized slabs", 2, True, splitting.ALIKE),
-        ):
-            with (
-                _pinned_workers(count, slowed) as workers,
-                splitting_with(workers),
-                mock.patch.object(splitting, "ALIKE", alike),
-            ):
-                difference = abs(work() - expected).max()
-                seconds[title] = float(np.median([timed(work)[0] for _ in range(3)]))
-            print(f"  {title}: {seconds[title]:.2f} s, differs by {difference:.0e}")
-        one, two, equal, sized = seconds.values()
-        print(f"  two against one: {one / two:.2f}×; sized against equal: {equal / sized:.2f}×")
+def split() -> None:
+    walk, refine = partial(ops.random_walker, *blobs(256)), partial(ops.level_set, *_rough_blobs(160))
+    for name, work in ("Walker", lambda: walk().probabilities), ("Level set", lambda: refine().distance):
+        with _pinned_workers(1) as one, _pinned_workers(2) as two:
+            _in_turns(f"{name}, one worker against two", work, one(), two())
+        with _pinned_workers(2, slowed=True) as two:
+            _in_turns(f"{name}, one at half speed, equal slabs against sized", work, two(alike=0), two())
+
+
+def _in_turns(title: str, work: Callable[[], np.ndarray], *both: SlabWorkers) -> None:
+    def run(workers: SlabWorkers) -> tuple[float, np.ndarray]:
+        with splitting_with(workers):
+            return timed(work)
+
+    difference = abs(np.subtract(*(run(workers)[1] for workers in both))).max()
+    first, second = np.median([[run(workers)[0] for workers in both] for _ in range(5)], axis=0)
+    print(f"{title}: {first:.2f} and {second:.2f} s, {first / second:.2f}×, differing by {difference:.0e}")
 
 
 if __name__ == "__main__":
@@ -167,12 +156,11 @@ if __name__ == "__main__":
     parser.add_argument(
         "--peers", help="A Python that has the packages in peers.txt. A GPU needs cuCIM here."
     )
-    parser.add_argument("--edge", type=int, default=256, help="Of the cube that is split.")
     chosen = parser.parse_args()
     parts = {
         "walkers": partial(walkers, chosen.device, chosen.peers),
         "fronts": partial(fronts, chosen.device),
-        "split": partial(split, chosen.edge),
+        "split": split,
     }
     for part in chosen.parts or parts:
         parts[part]()

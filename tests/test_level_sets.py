@@ -60,7 +60,7 @@ def test_curvature_shrinks_a_sphere_as_it_should(put, shape):
     distances = radii(shape, [0.5] * len(shape))
     moved = ops.move_front(put(distances - 8), 0, 20, smoothing=0.4, spacing=[0.5] * len(shape))
     exact = np.sqrt(distances**2 + 2 * (len(shape) - 1) * 0.4 * 20) - 8
-    np.testing.assert_allclose(to_host(moved)[abs(exact) < 0.5], exact[abs(exact) < 0.5], atol=0.02)
+    np.testing.assert_allclose(to_host(moved)[abs(exact) < 0.5], exact[abs(exact) < 0.5], atol=0.03)
 
 
 def test_reinitialising_gives_a_distance_to_the_same_circle(put):

@@ -24,7 +24,6 @@ from imgpipe.slabs.splitting import Problem, splitting_with
 from imgpipe.stages.sources import package_digest
 
 _ATTEMPTS = 3
-ALIKE = 0.85  # speeds this close to the greatest count as equal, since the measure is noisy
 
 
 @contextmanager
@@ -43,8 +42,14 @@ def split_across(client: Client, device: str = "auto") -> Iterator[None]:
 
 
 class SlabWorkers:
-    def __init__(self, client: Client, device: str, own: LocalWorkers | None = None) -> None:
-        """`own` are the client's workers, if imgpipe started them."""
+    def __init__(
+        self, client: Client, device: str, own: LocalWorkers | None = None, alike: float = 0.85
+    ) -> None:
+        """`own` are the client's workers, if imgpipe started them.
+
+        Speeds above `alike` times the greatest count as equal, since the measure is noisy.
+        """
+        self._alike = alike
         self._client, self._device, self._own = client, device, own
         self._benches: dict[str, Bench] = {}
         self._speeds: dict[str, float] = {}
@@ -83,7 +88,7 @@ class SlabWorkers:
             address: partial(bench.enlist, len(crew.members) > 1) for address, bench in self._benches.items()
         }
         speeds = self._watched(self._on_each(trials), present)
-        evened = (1.0 if speed > ALIKE * max(speeds) else speed / max(speeds) for speed in speeds)
+        evened = (1.0 if speed > self._alike * max(speeds) else speed / max(speeds) for speed in speeds)
         gpus = sum(bool(bench.gpu) for bench in self._benches.values())
         notice(f"Split across {plural(len(trials), 'worker')}{f', {gpus} with a GPU' * bool(gpus)}.")
         self._speeds, self._known = dict(zip(trials, evened, strict=True)), present

@@ -20,7 +20,8 @@ from imgpipe.slabs.splitting import planes_first, sizes_planes_first
 # Lengths here are in voxels along the finest axis.
 MOST_REACH, MOST_SMOOTHING = 100, 10
 _BEYOND = 2  # how far past the band the field is a distance
-_STRAIGHTENED, _STRAIGHTENED_AT_LAST = 0.5, 2
+_STRAIGHTENED, _STRAIGHTENED_AT_LAST = 0.28, 1.1
+_ROUND = 0.98  # its time, which like those fills whole steps in 3D
 _SETTLING_ROUNDS = 2
 
 
@@ -100,6 +101,6 @@ class _Refinement:
         for _ in range(math.ceil(2 * self.reach) + _SETTLING_ROUNDS):
             front.straighten(_STRAIGHTENED)
             forces.set_speeds(self.region, self.edge)
-            front.move(1, fastest=1, smoothing=self.smoothing)
+            front.move(_ROUND, fastest=1, smoothing=self.smoothing)
         front.straighten(_STRAIGHTENED_AT_LAST)
         return front.result()

@@ -13,11 +13,9 @@ from imgpipe.compute.language import (
     Numbers,
     atomic_add,
     f32,
-    f64,
     i32,
     i64,
     scratch,
-    stay_rolled,
 )
 from imgpipe.ops.union_find import root_of, unite
 from imgpipe.ops.walker.graphs import FIXED, FREE, GHOST, HALVED_CELLS, ROWS, Form, Graph
@@ -153,18 +151,19 @@ def _kernels(form: Form) -> tuple[Kernel, Kernel, Kernel]:
             for edge in range(first_edge(p, starts), end_of_edges(p, starts)):
                 other = owners[target(p, edge, targets)]
                 if other != node:
-                    place = length
-                    for known in range(min(length, _MOST_TARGETS)):
-                        place = known if seen[known] == other else place
-                        stay_rolled()
-                    if place < _MOST_TARGETS:
-                        seen[place] = other
+                    place = 0
+                    while place < min(length, _MOST_TARGETS) and seen[place] != other:
+                        place += 1
+                    if place == min(length, _MOST_TARGETS):
+                        if place < _MOST_TARGETS:
+                            seen[place] = other
+                        place = length
+                        length += 1
+                        if writes:
+                            row_targets[row_starts[node] + place] = other
+                            row_weights[row_starts[node] + place] = 0
                     if writes:
-                        at = row_starts[node] + place
-                        row_targets[at] = other
-                        earlier = row_weights[at] if place < length else f64(0)
-                        row_weights[at] = earlier + weight(p, edge, targets, weights)
-                    length = max(length, place + 1)
+                        row_weights[row_starts[node] + place] += weight(p, edge, targets, weights)
         if not writes:
             row_starts[node + 1] = length
 
