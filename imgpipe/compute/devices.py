@@ -49,6 +49,15 @@ def to_host(array: Any) -> np.ndarray:
     )
 
 
+def passing_through_host(array: Any) -> np.ndarray:
+    """For a copy that is soon dropped. Pinned memory takes it several times faster, but is scarce."""
+    if not is_cuda_array(array):
+        return np.asarray(array)
+    from cupyx import empty_pinned
+
+    return _in_memory_order(array, lambda each: each.get(out=empty_pinned(each.shape, each.dtype)))
+
+
 def to_device(array: Any, device: Device) -> Array:
     """The array on that device, in its own dtype and memory order."""
     if device == "cpu":
@@ -130,9 +139,9 @@ def cuda_problem() -> str | None:
 def start_cuda_in_background() -> None:
     """Create the context while the caller does other things. `cuda_problem` reports any failure."""
     with suppress(ImportError):
-        from cupy.cuda import runtime
+        import cupy
 
-        ThreadPoolExecutor(1).submit(runtime.free, 0)  # the customary call that only needs a context
+        ThreadPoolExecutor(1).submit(lambda: cupy.zeros(2, np.int64).sum())  # which loads its compiler too
 
 
 def check_device_name(requested: str) -> None:

@@ -13,6 +13,7 @@ from imgpipe.ops.grid import Layout, image_edge
 from imgpipe.ops.seams import groups_of, seam_points
 
 _FEW = 8
+_MOST_SPARSE = 4  # labels that may go unused for each that occurs, in a table of all
 _SHORT_TABLE = 1 << 14
 _SEGMENT = 64  # the longest stretch that one GPU thread walks
 
@@ -138,6 +139,10 @@ class Census:
         numbers = np.zeros(len(self.labels) + 1, np.int32 if renumber else self.labels.dtype)
         numbers[:-1][chosen] = _ranks(self._first[chosen]) if renumber else self.labels[chosen]
         relabelled = partial(_relabelled, self.labels, numbers)
+        if self.labels.size and self.labels[0] > 0 and self.labels[-1] < _MOST_SPARSE * self.labels.size:
+            table = np.zeros(int(self.labels[-1]) + 1, numbers.dtype)
+            table[self.labels] = numbers[:-1]
+            relabelled = partial(_looked_up, table)
         return self._layout.restore(local(relabelled, self._volume, dtype=numbers.dtype))
 
 

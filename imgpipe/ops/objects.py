@@ -1,6 +1,7 @@
 """Each labelled object's moments and intensities, summed over its runs of voxels."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +22,13 @@ from imgpipe.compute.language import (
     i64,
 )
 from imgpipe.compute.maths import is_finite
+from imgpipe.compute.threads import thread_count
 from imgpipe.ops.grid import Layout, as_float32
 from imgpipe.ops.labels import by_label, compact, label_type, run_length
 
 UNIT_BALL = (1, 2, np.pi, 4 * np.pi / 3)  # its size, by the number of axes
 _MOMENTS = 10
+_MATRICES_AT_ONCE = 1 << 13
 _PRODUCTS = [[4, 5, 6], [5, 7, 8], [6, 8, 9]]  # where each product of z, y and x lies among the moments
 
 
@@ -85,7 +88,9 @@ def _intensities(sums: np.ndarray, keys: np.ndarray) -> Intensities:
 def principal_variances(covariances: np.ndarray) -> np.ndarray:
     """The eigenvalues of each matrix, largest first."""
     if covariances.shape[1] != 2:
-        return np.linalg.eigvalsh(covariances)[:, ::-1].clip(0)
+        parts = np.array_split(covariances, 1 + len(covariances) // _MATRICES_AT_ONCE)
+        with ThreadPoolExecutor(thread_count()) as pool:
+            return np.concatenate(list(pool.map(np.linalg.eigvalsh, parts)))[:, ::-1].clip(0)
     (a, b), (_, d) = covariances.transpose(1, 2, 0)  # in closed form, since 2D images hold the most objects
     return ((a + d)[:, None] / 2 + np.hypot((a - d) / 2, b)[:, None] * [1, -1]).clip(0)
 

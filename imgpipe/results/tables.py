@@ -19,14 +19,18 @@ _ROWS_AT_ONCE = 1024
 
 def write_table(path: Path, table: Table, case: str | None = None) -> None:
     """With `case`, that is the first column."""
-    columns: list[Iterable[Any]] = list(map(_cells, table.columns.values()))
-    headings = list(table.columns)
+    headings, columns = list(table.columns), list(table.columns.values())
     if case is not None:
-        columns, headings = [itertools.repeat(_as_text([case])[0], len(table)), *columns], ["case", *headings]
+        headings, columns = ["case", *headings], [[case] * len(table), *columns]
+    groups = [(are_numbers, list(group)) for are_numbers, group in itertools.groupby(columns, _holds_numbers)]
     with _writing(path) as stream:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(_as_text(headings))
-        writer.writerows(zip(*columns, strict=True))
+        stream.write(_line(headings))
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            parts = (
+                (_numbers if are_numbers else _texts)([each[start : start + _ROWS_AT_ONCE] for each in group])
+                for are_numbers, group in groups
+            )
+            stream.write("".join([(",".join(row) or '""') + "\n" for row in zip(*parts, strict=True)]))
 
 
 def read_table(path: Path) -> Table:
@@ -73,21 +77,26 @@ def _writing(path: Path) -> Iterator[TextIO]:
         yield stream
 
 
-def _cells(column: Sequence[Any]) -> Iterable[Any]:
+def _holds_numbers(column: Sequence[Any]) -> bool:
+    return set(map(type, column)) <= {int, float, NoneType}
+
+
+def _numbers(columns: Sequence[Sequence[Any]]) -> list[str]:
     """Pydantic writes numbers several times faster than Python does, which shows on a million objects."""
-    if not set(map(type, column)) <= {int, float, NoneType}:
-        return _as_text(column)
-    parts = (
-        to_json(column[at : at + _ROWS_AT_ONCE], inf_nan_mode="constants")
-        for at in range(0, len(column), _ROWS_AT_ONCE)
-    )
-    spelt = (part[1:-1].decode().replace("null", "").lower().replace("infinity", "inf") for part in parts)
-    return itertools.chain.from_iterable(text.split(",") for text in spelt)
+    text = to_json(list(zip(*columns, strict=True)), inf_nan_mode="constants")[2:-2].decode()
+    return text.replace("null", "").lower().replace("infinity", "inf").split("],[")
 
 
-def _as_text(cells: Sequence[Any]) -> Sequence[Any]:
-    """Keep a spreadsheet from running a name as a formula."""
-    if str not in set(map(type, cells)):
-        return cells
-    risky = ("=", "+", "-", "@", "\t", "\r")
-    return [f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in cells]
+def _texts(columns: Sequence[Sequence[Any]]) -> list[str]:
+    rows = list(zip(*columns, strict=True))
+    if all(isinstance(cell, str) for cell in rows[0]) and rows.count(rows[0]) == len(rows):
+        return [_line([*rows[0], ""])[:-2]] * len(rows)
+    return [_line([*row, ""])[:-2] for row in rows]
+
+
+def _line(cells: Iterable[Any]) -> str:
+    """It keeps a spreadsheet from running a name as a formula."""
+    risky, line = ("=", "+", "-", "@", "\t", "\r"), io.StringIO()
+    safe = (f"'{cell}" if isinstance(cell, str) and cell.startswith(risky) else cell for cell in cells)
+    csv.writer(line, lineterminator="\n").writerow(safe)
+    return line.getvalue()

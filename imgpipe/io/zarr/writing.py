@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from imgpipe.chunks import Chunk, export, kept
-from imgpipe.compute import to_host
+from imgpipe.compute.devices import passing_through_host
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_folder
 from imgpipe.io.notes import note_of
@@ -129,4 +129,4 @@ def _doubled(shape: tuple[int, ...], start: list[int], voxels: int) -> list[int]
 
 
 def _write_shard(array: ZarrArray, chunk: Chunk) -> None:
-    array.write(chunk.box, to_host(chunk.arrays[0]))
+    array.write(chunk.box, passing_through_host(chunk.arrays[0]))
