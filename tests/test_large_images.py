@@ -64,6 +64,15 @@ def test_nuclei_gives_the_same_objects_and_table_for_any_chunk_shape(device, sha
     assert_same(imgpipe.run("nuclei", image=image, device=device, chunks=edges), whole)
 
 
+@pytest.mark.parametrize("name", ["gaussian", "bilateral", "distance"])
+def test_rounding_does_not_depend_on_the_order_in_memory(name, device):
+    """A GPU's whole arrays change their order along the way, where its chunks do not."""
+    values = nuclei((34, 45, 40)).astype(np.float32)
+    values = values > values.mean() if name == "distance" else values
+    images = (Image(np.array(values, order=order), np.diag([0.9, 0.7, 0.6, 1]), "um") for order in "CF")
+    np.testing.assert_array_equal(*(find_stage(name)(each.on(device)).on("cpu").data for each in images))
+
+
 def test_an_object_on_a_corner_stays_one_and_two_on_a_seam_stay_two(device):
     y, x = np.ogrid[:96, :96]
     centres = [(31.5, 31.5), (50, 56), (50, 71), (80, 15), (12, 80), (82, 80)]

@@ -63,7 +63,7 @@ def bilateral(image: Array, sigmas: Sequence[float], strength: float) -> Array:
 
     `strength` is the contrast that counts as alike, in standard deviations of the noise.
     """
-    layout = Layout(image)
+    layout = Layout(image, raster=True)
     volume = layout.volume(as_float32(image), "image")
     sigmas = [
         sigma * (length > 1) for sigma, length in zip(layout.per_axis(sigmas, 0.0), volume.shape, strict=True)

@@ -23,8 +23,12 @@ def distance(mask: Array, spacing: Sequence[float]) -> Array:
     >>> distance(np.array([0, 1, 1, 1, 0], bool), [2.0]).tolist()
     [0.0, 2.0, 4.0, 2.0, 0.0]
     """
-    layout, finest = Layout(mask), float(min(spacing))
-    volume = layout.mask(mask)
+    # Unequal sizes make sums round, and that must not depend on the order in memory.
+    return _distance(Layout(mask, raster=min(spacing) != max(spacing)), mask, spacing)
+
+
+def _distance(layout: Layout, mask: Array, spacing: Sequence[float]) -> Array:
+    volume, finest = layout.mask(mask), float(min(spacing))
     sizes = layout.per_axis([size / finest for size in spacing], 1.0)
     # The slowest axis goes first, so that a CPU scans many lines at once in vector registers.
     axes = [axis for axis in range(3) if volume.shape[axis] > 1] or [2]
@@ -60,7 +64,7 @@ def dilate(mask: Array, radii: Sequence[float]) -> Array:
         return mask
     if fuses(mask, halo := list(map(math.ceil, radii))):
         return local(partial(dilate, radii=radii), mask, dtype=bool, halo=halo)
-    return distance(~mask, [1 / radius for radius in radii]) <= np.float32(_ROUNDING)
+    return _distance(Layout(mask), ~mask, [1 / radius for radius in radii]) <= np.float32(_ROUNDING)
 
 
 def erode(mask: Array, radii: Sequence[float]) -> Array:

@@ -61,6 +61,11 @@ class Layout:
         """One value for each of the image's axes, rearranged for the volume's."""
         return (filler,) * (3 - len(self.shape)) + tuple(values[axis] for axis in self._order)
 
+    @property
+    def axes(self) -> list[int]:
+        """Where each of the image's axes lies among the volume's."""
+        return [3 - len(self.shape) + self._order.index(axis) for axis in range(len(self.shape))]
+
     def spacing(self, sizes: Sequence[float] | None) -> tuple[float, ...]:
         """The voxel's size along each of the volume's axes."""
         given = np.ones(len(self.shape)) if sizes is None else np.asarray(sizes, float)

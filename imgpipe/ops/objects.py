@@ -54,8 +54,7 @@ class Objects:
         self.voxels = moments[:, 0].astype(np.int64)
         self.intensities = [_intensities(sums[:, n], keys[:, n]) for n in range(len(channels))]
         means = moments / moments[:, :1]
-        placed = layout.per_axis(range(labels.ndim), -1)
-        axes = [placed.index(axis) for axis in range(labels.ndim)]
+        axes = layout.axes
         self.centres = means[:, 1:4][:, axes]
         products = means[:, np.array(_PRODUCTS)[np.ix_(axes, axes)]]
         self.covariances = products - self.centres[:, :, None] * self.centres[:, None]

@@ -45,7 +45,8 @@ def blur(values: Array, sigmas: Sequence[float]) -> Array:
     """The Gaussian of float32 values that are all finite."""
     layout = Layout(values)
     volume = layout.volume(values, "image")
-    for axis, sigma in enumerate(layout.per_axis(sigmas, 0.0)):
+    # In the image's order, so that rounding does not depend on the order in memory, which CuPy does not keep.
+    for axis, sigma in zip(layout.axes, sigmas, strict=True):
         if (reach := gaussian_reach(sigma)) and volume.shape[axis] > 1:
             weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
             summed = partial(_filter, axis=axis, how="sum", weights=weights / weights.sum())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,7 @@ from imgpipe.results.tables import write_table
 from imgpipe.values import Image, Model, Table, Value
 
 Content = Value | str | bytes
+_MANY_ROWS = 10_000
 
 
 class CaseWriter:
@@ -39,9 +41,7 @@ class CaseWriter:
         claim = replace(record, status="unfinished", files=dict.fromkeys(contents), tables={}, figures={})
         claim.save(self._home)
         try:
-            for name, content in contents.items():
-                _write(self._place(name), content, record.case)
-                record.files[name] = stamp_file(self._place(name))
+            self._write_all(record, contents)
         except Exception as error:
             record.fail(explain(error))
             for name in record.files:
@@ -49,6 +49,22 @@ class CaseWriter:
             record.files = {}
             if older := [path for path in map(self._place, contents) if path.exists()]:
                 set_aside(older, self._home)
+
+    def _write_all(self, record: Record, contents: Mapping[str, Content]) -> None:
+        """Python spells out a long table while other cores compress the images."""
+
+        def write(name: str) -> None:
+            _write(self._place(name), contents[name], record.case)
+            record.files[name] = stamp_file(self._place(name))
+
+        long = [name for name, each in contents.items() if isinstance(each, Table) and len(each) > _MANY_ROWS]
+        with ThreadPoolExecutor(1) as pool:
+            tables = pool.map(write, long)
+            for name in contents:
+                if name not in long:
+                    write(name)
+            list(tables)
+        record.files = {name: record.files[name] for name in contents}
 
     def _clear_way(self, planned: list[str]) -> None:
         if self._home.exists():
