@@ -71,7 +71,7 @@ def test_work_is_shared_by_speed():
 
 
 @settings(max_examples=25)
-@given(any_shape, any_speeds, st.sampled_from([0, 0.05, 0.4]), st.sampled_from([10, 30_000]), st.booleans())
+@given(any_shape, any_speeds, st.sampled_from([0, 0.05, 0.4]), st.sampled_from([10, 80_000]), st.booleans())
 def test_the_walker(device, shape, speeds, noise, shared, masked):
     image, seeds = walker_case(shape, 1, noise, 9)
     mask = np.random.default_rng(0).random(shape) < (0.8 if masked else 1)

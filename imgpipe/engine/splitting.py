@@ -24,6 +24,7 @@ from imgpipe.slabs.splitting import Problem, splitting_with
 from imgpipe.stages.sources import package_digest
 
 _ATTEMPTS = 3
+_ROLL_SECONDS = 0.5
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def split_across(client: Client, device: str = "auto") -> Iterator[None]:
 
 class SlabWorkers:
     def __init__(
-        self, client: Client, device: str, own: LocalWorkers | None = None, alike: float = 0.85
+        self, client: Client, device: str, own: LocalWorkers | None = None, alike: float = 0.8
     ) -> None:
         """`own` are the client's workers, if imgpipe started them.
 
@@ -152,7 +153,7 @@ class SlabWorkers:
         """Dask would wait for ever for a worker that a task is tied to."""
         running = asyncio.run_coroutine_threadsafe(work, cast(Any, self._client.loop).asyncio_loop)
         try:
-            while not wait([running], POLL_SECONDS).done:
+            while not wait([running], _ROLL_SECONDS).done:
                 if needed - present_workers(self._client):
                     raise CancelledError
             return running.result()

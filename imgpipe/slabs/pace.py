@@ -9,21 +9,24 @@ from imgpipe.compute.devices import wait_for
 from imgpipe.compute.language import Floats, f32
 
 _EDGE = 160
-_SECONDS = 0.15  # many of the turns that a system gives to processes that share a core
+_SECONDS = 0.05  # many of the turns that a system gives to processes that share a core
+_TRIES = 6
 
 
 def measure_speed(device: Device) -> float:
-    """In voxels a second."""
+    """In voxels a second. It is the best of a few tries, so that a passing load does not count."""
     values, out = namespace(to_device(np.empty(0), device)).ones((2, _EDGE**3), np.float32)
     sweep = _sweep.prepared(_EDGE**3 - 2 * _EDGE**2, values, out)
-    sweep()
-    wait_for(device)
-    start, sweeps = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - start) < _SECONDS:
-        sweep()
-        wait_for(device)
-        sweeps += 1
-    return sweeps * _EDGE**3 / seconds
+
+    def attempt() -> float:
+        start, sweeps = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - start) < _SECONDS:
+            sweep()
+            wait_for(device)
+            sweeps += 1
+        return sweeps * _EDGE**3 / seconds
+
+    return max(attempt() for _ in range(_TRIES))
 
 
 @kernel()

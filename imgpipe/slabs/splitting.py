@@ -74,7 +74,7 @@ def on_slabs(solver: Solver, *arrays: Array, halo: int, work: Callable[[], Array
     """What the solver makes of C-ordered volumes. `work` gives a mask of the voxels that take its time."""
     depth, splitter = arrays[0].shape[-3], _splitter.get()
     if splitter and depth >= 2 * max(2, halo):
-        costs = to_host(work().mean(axis=(1, 2))) + _EMPTY_COST if work else np.ones(depth)
+        costs = to_host(work()[:, ::3].mean(axis=(1, 2))) + _EMPTY_COST if work else np.ones(depth)
         parts = splitter(Problem(solver, list(map(to_host, arrays)), halo, costs))
         return to_device(np.concatenate(parts, axis=-3), device_of(arrays[0]))
     return solver(Slab(arrays, range(depth), 0, depth))

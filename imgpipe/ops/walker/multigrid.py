@@ -13,7 +13,7 @@ from imgpipe.ops.walker.graphs import FIXED, FREE, ROWS, Graph
 from imgpipe.slabs import Faces, Team
 
 _MOST_INVERTED = 200  # nodes
-_MOST_SHARED = 30_000  # nodes that every slab solves for, which is quicker than trading their faces
+_MOST_SHARED = 80_000  # nodes that every slab solves for, which is quicker than trading their faces
 _DAMPING = 0.85
 # Merged nodes make a graph too stiff, so each visit's correction is stretched. Two stay stable below 2.
 _STRETCH = 1.7

@@ -73,7 +73,8 @@ def random_walker(
     probabilities = xp.zeros((len(names), *classes.shape), np.float32)
     if unknown := bounding_box(classes == 0):
         box = widened(unknown, (1, 1, 1))
-        near, channels_near = _reachable(classes[box]), xp.stack([volume[box] for volume in volumes])
+        near, cut = _reachable(classes[box]), [volume[box] for volume in volumes]
+        channels_near = xp.stack(cut) if len(cut) > 1 else xp.ascontiguousarray(cut[0])[None]
         classes[box] = near
         if standardise:
             sharpness = [_STANDARD_DEVIATION / _variance([each], near) for each in channels_near]
