@@ -108,6 +108,16 @@ def nuclei(device: Device) -> None:
         )
 
 
+def _hosts() -> dict[str, tuple[Image, np.ndarray, float]]:
+    """Scans to plant lesions in, each with its brain and a contrast."""
+    (t1, truth), (t2, _) = data.brainweb(), data.brainweb("t2")
+    brain = ndimage.binary_fill_holes(truth)
+    scans = {name: (*data.head(name), 2.0) for name in data.HEADS}
+    scans["FLAIR stand-in"] = data.flair(t1, t2), brain, 1.5
+    scans |= {f"BrainWeb T2 at {contrast}": (t2, brain, contrast) for contrast in (1.6, 2.1, 2.8)}
+    return scans
+
+
 def lesions(device: Device) -> None:
     def outline(scan: Image) -> np.ndarray | None:
         try:
@@ -116,12 +126,7 @@ def lesions(device: Device) -> None:
         except imgpipe.ImgpipeError:
             return None
 
-    (t1, truth), (t2, _) = data.brainweb(), data.brainweb("t2")
-    brain = ndimage.binary_fill_holes(truth)
-    scans = {name: (*data.head(name), 2.0) for name in data.HEADS}
-    scans["FLAIR stand-in"] = data.flair(t1, t2), brain, 1.5
-    scans |= {f"BrainWeb T2 at {contrast}": (t2, brain, contrast) for contrast in (1.6, 2.1, 2.8)}
-    for name, (scan, inside, contrast) in scans.items():
+    for name, (scan, inside, contrast) in _hosts().items():
         planted = (data.with_lesion(scan, inside, contrast, seed) for seed in range(300, 310))
         scores = [
             data.dice(found, lesion) for image, lesion in planted if (found := outline(image)) is not None
@@ -131,6 +136,18 @@ def lesions(device: Device) -> None:
             f"Lesion: {name}, {len(scores)} of 10, healthy: {healthy}; mean, least",
             [np.mean(scores), min(scores)],
         )
+
+
+def refined_lesions(device: Device) -> None:
+    """The same lesions, but for those where the search takes another mass."""
+    for name, (scan, inside, contrast) in _hosts().items():
+        scores = []
+        for image, lesion in (data.with_lesion(scan, inside, contrast, seed) for seed in range(300, 310)):
+            with warnings.catch_warnings(action="ignore"):
+                found = imgpipe.run("refine", image=image, device=device)
+            scores.append([data.dice(found[each].data, lesion) for each in ("flooded", "walked", "lesion")])
+        scores = [each for each in scores if any(each)]
+        show(f"Refine: {name}, {len(scores)}; flood, walker, level set", np.mean(scores, axis=0))
 
 
 def with_a_t2(device: Device) -> None:
@@ -155,7 +172,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peers", help="a Python that has the packages in peers.txt")
-    parts = {part.__name__: part for part in (masks, watersheds, nuclei, lesions, with_a_t2)}
+    parts = {part.__name__: part for part in (masks, watersheds, nuclei, lesions, refined_lesions, with_a_t2)}
     parser.add_argument("--only", nargs="+", choices=["tissues", *parts], default=["tissues", *parts])
     options = parser.parse_args()
     for name in filter(parts.get, options.only):

@@ -19,7 +19,7 @@ steps:
   basin: {use: select_labels, labels: basins, keep: 1}
   flooded: {use: fill_holes, mask: basin}
   # The walker does not leak through a weak edge, and the level set then places the boundary.
-  walk: {use: random_walker, image: image, seeds: seeds, beta: 400}
+  walk: {use: random_walker, image: image, seeds: seeds, beta: 2000}
   likeliest: {use: select_labels, labels: walk.labels, keep: 1}
   walked: {use: fill_holes, mask: likeliest}
   surface: {use: level_set, image: image, mask: walked, reach: 2 mm}
@@ -31,6 +31,6 @@ outputs:
   flooded: flooded
   volume: volume
 tune:  # what `imgpipe tune` may change
-  walk.beta: {low: 30, high: 3000, log: true}
+  walk.beta: {low: 100, high: 20000, log: true}
   surface.edge: {low: 0, high: 2}
   surface.smoothing: {low: 0.02, high: 1, log: true}

@@ -54,12 +54,12 @@ def test_workers_share_the_products(command):
     imgpipe.write(Image(image, axes=("channel", "y", "x")), "a.tif")
     Path("p.yaml").write_text(
         "version: 1\ninputs: {image: intensity}\nsteps: {pca: {use: pca, image: image}}\n"
-        "outputs: {scores: pca.scores, weights: pca.weights}\n"
+        "outputs: {scores: pca.scores, variances: pca.variances}\n"
     )
     command("run p.yaml a.tif -o out --workers 2 --chunks 32")
     scores, variances = by_svd(image, np.ones((70, 90), bool))
     found = imgpipe.read("out/a/scores.tif")
     np.testing.assert_allclose(found.data, scores[:3], atol=0.02)
     np.testing.assert_allclose(
-        [float(row["variance"]) for row in rows("out/weights.csv")], variances[:3], 1e-4
+        [float(row["variance"]) for row in rows("out/variances.csv")], variances[:3], 1e-4
     )

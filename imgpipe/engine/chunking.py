@@ -25,6 +25,7 @@ from imgpipe.values import Image, Value
 _SCRATCH = ".chunks-"
 # For each voxel, in bytes: what `nuclei` keeps between passes, and the least that any pipeline needs.
 _KEPT, _LEAST = 20, 8
+_CHANNELS_THAT_FIT = 8  # in the memory that a usual chunk takes. With more, chunks are smaller.
 
 
 def parse_edges(given: Any) -> tuple[int, ...] | None:
@@ -75,6 +76,7 @@ class Chunking:
         """With a `scratch` folder it can resume, so that stays if the run is stopped."""
         voxels, shape = workload(inputs), images_among(inputs)[0].shape
         driver = Driver(self.edges, device, scratch, resident=self._stays_in_memory(voxels, device, scratch))
+        driver.voxels //= max(1, voxels // math.prod(shape) // _CHANNELS_THAT_FIT)
         grid = Grid.of(shape, driver.edges(shape))
         driver.threads, driver.workers = in_threads(device, math.prod(grid.edges)), self.workers
         is_resumed = bool(scratch and scratch.exists())

@@ -56,6 +56,7 @@ def stack(images: list[Image]) -> Image:
 
 class Components(NamedTuple):
     scores: Image
+    variances: Table
     weights: Table
 
 
@@ -68,8 +69,7 @@ def pca(
 ) -> Components:
     """Replace many channels by the few mixtures of them that vary most.
 
-    `weights` has a row for each component, with its variance, its share of all variance, and the weight of
-    each channel.
+    `variances` has a row for each component, and `weights` one for each channel.
 
     Args:
         image: One image, or a list of them. Time points count as channels.
@@ -80,12 +80,16 @@ def pca(
     first, volumes = image[0], [volume for each in image for volume in each.volumes()]
     data = first.data if len(image) == 1 and first.leading_axis else chunks.stack(volumes)
     found = ops.pca(data, components, mask.data if mask else None, standardise)
-    numbers = list(range(1, len(found.weights) + 1))
-    figures = {"variance": found.variances, "share": found.shares}
-    figures |= {f"weight_{n}": weights for n, weights in enumerate(found.weights.T)}
-    columns = {name: [float(f"{value:.6g}") for value in values] for name, values in figures.items()}
-    scores = first.pick(0).with_data(found.scores, "intensity", tuple(f"PC{n}" for n in numbers))
-    return Components(scores, Table({"component": numbers} | columns))
+    names = [f"PC{n}" for n in range(1, len(found.weights) + 1)]
+
+    def rounded(values: np.ndarray) -> list[float]:
+        return [float(f"{value:.6g}") for value in values]
+
+    return Components(
+        first.pick(0).with_data(found.scores, "intensity", tuple(names)),
+        Table({"component": names, "variance": rounded(found.variances), "share": rounded(found.shares)}),
+        Table({"channel": range(len(data))} | dict(zip(names, map(rounded, found.weights), strict=True))),
+    )
 
 
 @stage(whole=LEADING_AXES, lazy=True)

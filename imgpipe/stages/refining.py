@@ -47,7 +47,7 @@ def confident_seeds(memberships: Memberships, above: Annotated[float, Field(ge=0
 
 
 @stage(whole=["channel"], effort=4, splits=True)
-def random_walker(image: list[Image], seeds: Labels, mask: Mask | None = None, beta: Weight = 130) -> Walk:
+def random_walker(image: list[Image], seeds: Labels, mask: Mask | None = None, beta: Weight = 1000) -> Walk:
     """Give each voxel the label whose seeds a random walk from it is likeliest to meet first.
 
     Unlike a flood, it does not leak through a gap in an edge. `probabilities` has a class for each label
@@ -57,7 +57,7 @@ def random_walker(image: list[Image], seeds: Labels, mask: Mask | None = None, b
         image: One image, or a list of channels, which get equal say whatever their scales.
         seeds: A few voxels of each region, and of the background.
         mask: Where walks may go. NaN voxels are outside it.
-        beta: How hard an edge is to cross. Lower it for a noisy image.
+        beta: How hard an edge is to cross. Higher suits few seeds, and lower smooths between many.
     """
     first, channels = image[0], [channel for each in image for channel in each.volumes()]
     found = ops.random_walker(
