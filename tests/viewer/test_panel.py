@@ -173,6 +173,24 @@ def test_painted_markers_split_a_nucleus_and_the_command_line_agrees(viewer, cou
     assert Path("my nuclei.yaml").read_text() == original.replace("depth, sigma: 20%", "depth, sigma: 30%")
 
 
+def test_painted_seeds_steer_a_random_walker(viewer, panel):
+    y, x = np.ogrid[:60, :80]
+    disc = np.hypot(y - 30, x - 50) < 15
+    drop(viewer, disc + np.random.default_rng(0).normal(0, 0.05, disc.shape), "disc.tif")
+    Path("walk.yaml").write_text(
+        "version: 1\ninputs: {image: intensity, seeds: labels}\n"
+        "steps: {walk: {use: random_walker, image: image, seeds: seeds}}\noutputs: {regions: walk.labels}\n"
+    )
+    panel.open_pipeline("walk.yaml")
+    settle(panel)
+    panel.paint("seeds")
+    seeds = viewer.layers.selection.active
+    seeds.paint((30, 50), 1)
+    seeds.paint((8, 8), 2)
+    settle(panel)
+    np.testing.assert_array_equal(viewer.layers["regions"].data, 2 - disc)
+
+
 def test_a_mended_mask_of_an_oblique_scan_and_the_command_line_agrees(viewer, panel):
     scan, mask = (Image(each.data, turned(15, 10) @ each.affine, "mm", each.kind) for each in phantom()[:2])
     drop(viewer, scan, "scan.nii")
