@@ -28,6 +28,7 @@ def examples(page, language):
         "docs/three-ways.md",
         "docs/glyphs.md",
         "docs/large-images.md",
+        "docs/refining.md",
         "docs/architecture.md",
     ],
 )
@@ -44,7 +45,9 @@ def test_python_examples(page, tmp_path, monkeypatch):
             declared.pop(name, None)
 
 
-@pytest.mark.parametrize("page", ["docs/pipelines.md", "docs/glyphs.md", "docs/stages.md", "docs/tuning.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/pipelines.md", "docs/refining.md", "docs/glyphs.md", "docs/stages.md", "docs/tuning.md"]
+)
 def test_pipeline_examples(page, tmp_path):
     assert examples(page, "yaml")
     for text in examples(page, "yaml"):
