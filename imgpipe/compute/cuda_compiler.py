@@ -236,7 +236,6 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.compare_and_swap: jit.atomic_cas,
     language.barrier: _interface._JitRawKernel(_barrier, _MODE, device=True),
     language.group_barrier: _interface._JitRawKernel(_group_barrier, _MODE, device=True),
-    language.stay_rolled: _Native("void", None),
     language.side_by_side: _Native("void", None),
     language.fused: _Native("__fma_rn", np.float64),
     language.quotient: _Overloaded("(", " / "),

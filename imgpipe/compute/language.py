@@ -61,12 +61,12 @@ def group_barrier(gate: Ints) -> None:
 
 
 def stay_rolled() -> None:
-    """As the last line of a loop: on a CPU, do not unroll it, which would hinder vectorising."""
+    """As the last line of a loop in code for a CPU: do not unroll it, which would hinder vectorising."""
     raise RuntimeError(_KERNELS_ONLY)
 
 
 def side_by_side() -> None:
-    """Like `stay_rolled`, with the promise that no turn of the loop touches another's elements."""
+    """Like `stay_rolled`, with the promise that no turn touches another's elements. CUDA ignores it."""
     raise RuntimeError(_KERNELS_ONLY)
 
 

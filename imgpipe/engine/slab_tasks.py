@@ -7,7 +7,7 @@ import asyncio
 import pickle
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, cast
@@ -18,8 +18,8 @@ from distributed import get_worker, secede
 from distributed.comm import CommClosedError, connect
 
 from imgpipe.compute import Device, to_device, to_host
-from imgpipe.compute.gpus import Gpu, release_gpu_memory, using_gpu
-from imgpipe.compute.threads import using_threads
+from imgpipe.compute.gpus import Gpu, release_gpu_memory
+from imgpipe.engine.tasks import computing_with
 from imgpipe.slabs import Slab, Team
 from imgpipe.slabs.pace import measure_speed
 from imgpipe.slabs.splitting import Solver
@@ -38,9 +38,9 @@ class Bench(NamedTuple):
 
     @contextmanager
     def taken(self) -> Iterator[Device]:
-        with using_threads(self.threads), using_gpu(self.gpu.number) if self.gpu else nullcontext():
+        with computing_with(self.threads, self.gpu) as device:
             try:
-                yield "cuda" if self.gpu else "cpu"
+                yield device
             finally:
                 release_gpu_memory()
 

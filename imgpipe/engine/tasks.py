@@ -4,8 +4,8 @@ import os
 import pickle
 import socket
 import threading
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -104,11 +104,16 @@ class Batch:
     turns: int
 
     def __call__(self) -> list[Any]:
-        job, gpu = self.parcel.unpack(), self.gpu
-        device: Device = "cuda" if gpu else "cpu"
-        seat = Seat(lambda voxels: device, _turns(gpu, self.turns))
-        with using_threads(self.threads), using_gpu(gpu.number) if gpu else nullcontext():
+        job = self.parcel.unpack()
+        with computing_with(self.threads, self.gpu) as device:
+            seat = Seat(lambda voxels: device, _turns(self.gpu, self.turns))
             return [job.run(case, seat) for case in self.cases]
+
+
+@contextmanager
+def computing_with(threads: int, gpu: Gpu | None) -> Iterator[Device]:
+    with using_threads(threads), using_gpu(gpu.number) if gpu else nullcontext():
+        yield "cuda" if gpu else "cpu"
 
 
 def leave(key: str, gpu: Gpu | None) -> None:

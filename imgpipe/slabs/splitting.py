@@ -35,25 +35,25 @@ class Problem:
     def slabs(self, speeds: Sequence[float]) -> list[Slab]:
         """One for each worker, with work in proportion to its speed."""
         depth, done = len(self.costs), np.cumsum(np.append(0, self.costs))
-        cuts = [0]
+        cuts, thinnest = [0], _thinnest(self.halo)
         for left, share in zip(range(len(speeds))[::-1], np.cumsum(speeds) / np.sum(speeds), strict=True):
             ideal = int(np.abs(done - share * done[-1]).argmin()) if left else depth
-            cuts.append(min(max(ideal, cuts[-1] + self.thinnest), depth - left * self.thinnest))
+            cuts.append(min(max(ideal, cuts[-1] + thinnest), depth - left * thinnest))
         return list(map(self._slab, cuts, cuts[1:]))
 
     @property
-    def thinnest(self) -> int:
-        """No halo reaches past the next slab."""
-        return max(2, self.halo)
-
-    @property
     def most_slabs(self) -> int:
-        return len(self.costs) // self.thinnest
+        return len(self.costs) // _thinnest(self.halo)
 
     def _slab(self, first: int, end: int) -> Slab:
         start = max(0, first - self.halo)
         arrays = [array[..., start : end + self.halo, :, :] for array in self.arrays]
         return Slab(arrays, range(first - start, end - start), start, len(self.costs))
+
+
+def _thinnest(halo: int) -> int:
+    """No halo reaches past the next slab."""
+    return max(2, halo)
 
 
 Splitter = Callable[[Problem], list[np.ndarray]]
@@ -73,7 +73,7 @@ def splitting_with(splitter: Splitter) -> Iterator[None]:
 def on_slabs(solver: Solver, *arrays: Array, halo: int, work: Callable[[], Array] | None = None) -> Array:
     """What the solver makes of C-ordered volumes. `work` gives a mask of the voxels that take its time."""
     depth, splitter = arrays[0].shape[-3], _splitter.get()
-    if splitter and depth >= 2 * max(2, halo):
+    if splitter and depth >= 2 * _thinnest(halo):
         costs = to_host(work()[:, ::3].mean(axis=(1, 2))) + _EMPTY_COST if work else np.ones(depth)
         parts = splitter(Problem(solver, list(map(to_host, arrays)), halo, costs))
         return to_device(np.concatenate(parts, axis=-3), device_of(arrays[0]))

@@ -13,7 +13,7 @@ from imgpipe.errors import DataError
 from imgpipe.ops.grid import as_float32
 from imgpipe.stages.declare import stage
 from imgpipe.values import AnyImage, Image, Mask, Table
-from imgpipe.values.image import LEADING_AXES
+from imgpipe.values.image import LEADING_AXES, channels_of
 
 
 @stage(whole=LEADING_AXES, lazy=True)
@@ -50,7 +50,7 @@ def stack(images: list[Image]) -> Image:
     Args:
         images: The images, in order.
     """
-    channels = [channel for image in images for channel in image.volumes()]
+    channels = channels_of(images)
     return images[0].with_data(chunks.stack(channels), names=())
 
 
@@ -77,8 +77,8 @@ def pca(
         components: How many to keep, at most.
         standardise: Give every channel equal say, whatever its scale.
     """
-    first, volumes = image[0], [volume for each in image for volume in each.volumes()]
-    data = first.data if len(image) == 1 and first.leading_axis else chunks.stack(volumes)
+    first = image[0]
+    data = first.data if len(image) == 1 and first.leading_axis else chunks.stack(channels_of(image))
     found = ops.pca(data, components, mask.data if mask else None, standardise)
     names = [f"PC{n}" for n in range(1, len(found.weights) + 1)]
 

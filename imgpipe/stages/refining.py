@@ -12,6 +12,7 @@ from imgpipe.ops.labels import label_counts
 from imgpipe.ops.level_sets.refining import MOST_SMOOTHING
 from imgpipe.stages.declare import stage
 from imgpipe.values import Image, Labels, Length, Mask, Memberships
+from imgpipe.values.image import channels_of
 
 Weight = Annotated[float, Field(ge=0)]
 
@@ -59,7 +60,7 @@ def random_walker(image: list[Image], seeds: Labels, mask: Mask | None = None, b
         mask: Where walks may go. NaN voxels are outside it.
         beta: How hard an edge is to cross. Higher suits few seeds, and lower smooths between many.
     """
-    first, channels = image[0], [channel for each in image for channel in each.volumes()]
+    first, channels = image[0], channels_of(image)
     found = ops.random_walker(
         stack(channels) if len(channels) > 1 else channels[0],
         seeds.data,

@@ -10,6 +10,7 @@ from imgpipe.ops.clustering.fcm import MAX_CLASSES
 from imgpipe.stages.declare import stage
 from imgpipe.stages.objects import Connectivity
 from imgpipe.values import Image, Labels, Mask, Memberships
+from imgpipe.values.image import channels_of
 
 
 class Classes(NamedTuple):
@@ -45,7 +46,7 @@ def fuzzy_cmeans(
         weights: A factor on each channel's differences, to give it more or less say.
     """
     first = image[0]
-    channels = [channel for each in image for channel in each.volumes()]
+    channels = channels_of(image)
     several = len(channels) > 1
     found = ops.fuzzy_cmeans(
         stack(channels) if several else channels[0],

@@ -210,6 +210,11 @@ class Image:
         return f"{len(self.data)} {noun}" + (f" ({', '.join(names)})" if names else "")
 
 
+def channels_of(images: Sequence[Image]) -> list[Array]:
+    """The volumes of each image in turn."""
+    return [volume for image in images for volume in image.volumes()]
+
+
 # In a stage's signature, these say which kind an image must be.
 Mask = Annotated[Image, "mask"]
 Labels = Annotated[Image, "labels"]

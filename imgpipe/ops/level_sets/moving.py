@@ -51,7 +51,7 @@ def move_front(
         )
     solver = partial(_moved, time / finest, fastest, smoothing / finest, order, _relative(sizes, volume))
     return layout.restore(
-        _on_every_voxel(solver, order, volume / finest, speeds.astype(volume.dtype)) * finest
+        _on_every_voxel(solver, order, volume / finest, speeds.astype(volume.dtype, copy=False)) * finest
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from imgpipe.compute import Array, namespace
 from imgpipe.errors import UsageError
 from imgpipe.ops.distance import distance
-from imgpipe.ops.grid import Layout, as_float32, bounding_box, widened
+from imgpipe.ops.grid import Layout, as_float32, bounding_box, overlap, widened
 from imgpipe.ops.level_sets.forces import EDGE_REACH, Forces
 from imgpipe.ops.level_sets.front import Front
 from imgpipe.ops.level_sets.weno import reach_of
@@ -77,8 +77,8 @@ def level_set(
 
 def _boundary(mask: Array) -> Array:
     found = namespace(mask).zeros_like(mask)
-    for axis in range(3):
-        after, before = (slice(None),) * axis + (slice(1, None),), (slice(None),) * axis + (slice(-1),)
+    for step in (1, 0, 0), (0, 1, 0), (0, 0, 1):
+        before, after = overlap(step)
         found[after] |= mask[after] != mask[before]
     return found
 
