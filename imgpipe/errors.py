@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import os
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -92,7 +93,8 @@ def naming(source: object) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"{source}: {str(error).removeprefix(f'{source}: ')}") from None
+        is_said = str(error).startswith((f"{source}: ", f"{source}{os.sep}"))
+        raise DataError(str(error) if is_said else f"{source}: {error}") from None
     except OSError as error:
         raise DataError(f"{source}: {error.strerror or error}.") from None
 
@@ -114,6 +116,11 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if not choices:
         return "There are none."
     return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else '.'}"
+
+
+def visible(text: str) -> str:
+    """With escapes for the characters that would not show, or would command a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def plural(count: int, noun: str) -> str:

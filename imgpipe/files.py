@@ -79,9 +79,14 @@ def digest_of(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """A ~ that names no home stays text, as in Office's `~$scans.csv`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - which would raise
+
+
 def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:
-    """Links keep their names, and a ~ that names no home stays text."""
-    return (base or Path.cwd()) / os.path.expanduser(path)  # noqa: PTH111
+    """Links keep their names."""
+    return (base or Path.cwd()) / expanded(path)
 
 
 def shipped(folder: str) -> Path:

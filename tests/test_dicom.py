@@ -53,6 +53,16 @@ def test_clutter_copies_and_missing_suffixes_change_nothing(series):
         assert imgpipe.read(series / "IM0002").shape == (6, 7, 1)
 
 
+def test_an_end_slice_that_is_cut_short_anywhere_is_not_taken_for_a_report(tmp_path):
+    for k in range(3):
+        dicom_slice(VOLUME[..., k], tmp_path / f"{k}.dcm", k)
+    whole = (tmp_path / "2.dcm").read_bytes()
+    for length in range(0, len(whole), 5):
+        (tmp_path / "2.dcm").write_bytes(whole[:length])
+        with pytest.raises(ImgpipeError, match=r"2\.dcm: It is cut short"):
+            imgpipe.read(tmp_path)
+
+
 def test_repeated_positions_are_time_points_in_order(tmp_path):
     for time in 2, 10, 1:
         for k in range(5):

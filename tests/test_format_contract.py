@@ -1,18 +1,21 @@
 """What every format promises. Its files come from another library's writer."""
 
+import shutil
+import subprocess
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import imgpipe
 from imgpipe import Image, ImgpipeError
 from imgpipe.io import files_of
 from tests import writers
-from tests.samples import AFFINE, is_read_or_refused_by_name
+from tests.fuzzing import refusals
+from tests.samples import AFFINE
 
 
 class Format(NamedTuple):
@@ -129,13 +132,43 @@ def test_a_truncated_file_is_named(name, kept, tmp_path):
         imgpipe.read(path)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::imgpipe.ImgpipeWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @every_format
-@settings(max_examples=40)
-@given(damage=st.dictionaries(st.integers(0, 900), st.sampled_from([0, 1, 57, 127, 128, 255]), max_size=12))
-def test_a_damaged_header_is_read_or_refused_by_name(name, tmp_path, damage):
+def test_a_damaged_header_is_read_or_refused_by_name(name, tmp_path, capfd, caplog):
     path = saved(name, tmp_path)
-    assert is_read_or_refused_by_name(path, files_of(path)[-1], damage)
+    for message in refusals(path, files_of(path)[-1], count=60):
+        assert message.startswith(str(path))
+        assert message.isprintable()
+        assert writers.SECRET not in message or "Its voxels should be in" in message
+    assert not capfd.readouterr().err
+    assert {record.name for record in caplog.records} <= {"pydicom.pixels.decoders.base"}  # a codec's words
+
+
+@pytest.mark.parametrize("name", ["nifti", "mgz", "gzip nrrd", "zlib metaimage", "png"])
+def test_damage_under_a_checksum_is_noticed(name, tmp_path):
+    path = saved(name, tmp_path)
+    content = bytearray((part := files_of(path)[0]).read_bytes())
+    content[-60] ^= 1
+    part.write_bytes(content)
+    with pytest.raises(ImgpipeError, match="damaged"):
+        imgpipe.read(path)
+
+
+def test_a_format_is_one_file_that_is_imported_only_to_be_used(tmp_path):
+    shutil.copytree(Path(imgpipe.__file__).parent, tmp_path / "imgpipe")
+    (tmp_path / "imgpipe/io/text.py").write_text(
+        "import numpy\nfrom imgpipe import Image\nfrom imgpipe.io.formats import Format\n"
+        "FORMAT = Format(\n    suffixes=('.grid.txt',),\n    results='.tif',\n)\n"
+        "def read(path):\n    return Image(numpy.loadtxt(path))\n"
+    )
+    (tmp_path / "a.grid.txt").write_text("1 2\n3 4")
+    script = (
+        "import pathlib, sys; from imgpipe import io; path = pathlib.Path('a.grid.txt');"
+        "print(io.stem(path), io.is_image(path), io.result_suffix(path), io.read(path).data.sum(),"
+        "*(name for name in io.FORMATS if f'imgpipe.io.{name}' in sys.modules))"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert shown.split() == ["a", "True", ".tif", "10.0", "text"]
 
 
 @pytest.mark.parametrize("suffix", [".nrrd", ".mha", ".tif", ".png", ".dcm"])
@@ -149,6 +182,7 @@ def test_a_header_that_claims_terabytes(suffix, tmp_path):
     ("suffix", "data", "cause"),
     [
         (".dcm", VOLUME, "does not write DICOM"),
+        (".cdb", VOLUME, "does not write .cdb files. Use .npz"),
         (".png", VOLUME, "one 2D image"),
         (".png", VOLUME[0] / 7, "cannot hold these float64"),
         (".jpg", Image(VOLUME[0], kind="labels"), "would spoil the labels"),

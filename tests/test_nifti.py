@@ -5,13 +5,11 @@ import gzip
 import nibabel
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import imgpipe
 from imgpipe import Image, ImgpipeError
 from imgpipe.files import atomic_write
-from tests.samples import AFFINE, is_read_or_refused_by_name
+from tests.samples import AFFINE
 
 every_format = pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".img", ".hdr", ".mgz", ".mgh"])
 VOXELS = np.arange(4 * 5 * 6).reshape(4, 5, 6)
@@ -38,13 +36,20 @@ def test_a_fourth_axis_comes_first_unless_it_holds_one_volume(tmp_path, suffix):
     np.testing.assert_array_equal(one.data, VOXELS)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("suffix", [".nii", ".hdr", ".mgh"])
-@given(damage=st.dictionaries(st.integers(0, 347), st.sampled_from([0, 1, 127, 128, 255]), max_size=40))
-def test_a_damaged_header_is_read_or_refused_by_name(tmp_path, suffix, damage):
-    path = tmp_path / f"odd{suffix}"
-    imgpipe.write(Image(VOXELS.astype(np.int16), AFFINE, "mm"), path)
-    assert is_read_or_refused_by_name(path, path, damage)
+def test_compression_that_the_name_denies_is_the_cause(tmp_path):
+    plain = nibabel.Nifti1Image(VOXELS.astype(np.int16), AFFINE).to_bytes()
+    for name, content, cause in ("a.nii", gzip.compress(plain), "Rename it"), ("a.nii.gz", plain, "unpacked"):
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(ImgpipeError, match=cause):
+            imgpipe.read(tmp_path / name)
+
+
+def test_a_transform_that_nibabel_discards_is_a_warning(tmp_path):
+    content = bytearray(nibabel.Nifti1Image(VOXELS.astype(np.int16), AFFINE).to_bytes())
+    content[254] = 77  # sform_code
+    (tmp_path / "a.nii").write_bytes(content)
+    with pytest.warns(imgpipe.ImgpipeWarning, match="orientation may be wrong"):
+        imgpipe.read(tmp_path / "a.nii")
 
 
 def test_a_flipped_bit_fails_the_checksum(tmp_path):

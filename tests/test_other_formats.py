@@ -7,6 +7,8 @@ from PIL import Image as Picture
 
 import imgpipe
 from imgpipe import Image, ImgpipeError, ImgpipeWarning
+from imgpipe.io import read_beside
+from imgpipe.io.selecting import Selection
 from tests.writers import imagecodecs, read_elsewhere
 
 PLANES = np.random.default_rng(0).integers(0, 60_000, (3, 8, 9), np.uint16)
@@ -59,6 +61,51 @@ def test_grey_saved_as_colour_is_grey(tmp_path, mode, suffix):
     np.testing.assert_array_equal(imgpipe.read(tmp_path / f"a{suffix}").data, GREY, strict=True)
 
 
+@pytest.mark.parametrize("options", [{}, {"planarconfig": "separate", "compression": "zlib"}])
+def test_a_lazy_tiff_is_grey_only_if_all_of_it_is(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("imgpipe.io.common._WORTH_LAZINESS", 0)
+    monkeypatch.setattr("imgpipe.io.common._BOX_VOXELS", 9)
+    tinted = np.stack([GREY] * 3)
+    tinted[2, 1, 0] += 1
+    for colours, expected in (np.stack([GREY] * 3), GREY), (tinted, tinted):
+        stored = colours if options else np.dstack(colours)
+        tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", rowsperstrip=1, **options)
+        lazy = imgpipe.read(tmp_path / "a.tif", lazy=True)
+        assert lazy.is_lazy
+        np.testing.assert_array_equal(lazy.loaded().data, expected, strict=True)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".tif", ".ome.zarr"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_note_makes_a_mask_only_of_a_masks_values(tmp_path, monkeypatch, suffix, lazy):
+    monkeypatch.setattr("imgpipe.io.common._WORTH_LAZINESS", 0)
+    path, labels = tmp_path / f"a{suffix}", (PLANES % 3).astype(np.uint8)
+    for values, expected in (labels > 0, labels > 0), (labels, labels):
+        imgpipe.write(Image(values, unit="um", kind="mask"), path)
+        image = imgpipe.read(path, lazy=lazy)
+        assert (image.is_lazy, image.kind == "mask") == (lazy, expected.dtype == bool)
+        np.testing.assert_array_equal(image.loaded().data, expected, strict=True)
+
+
+@pytest.mark.parametrize(("tag", "value"), [("ImageWidth", 12), ("ImageLength", 4000)])
+@pytest.mark.parametrize(("lazy", "threads"), [(False, 1), (False, 2), (True, 2)])
+def test_a_tiff_is_not_padded_with_zeros(tmp_path, monkeypatch, tag, value, lazy, threads):
+    monkeypatch.setattr("imgpipe.io.common._WORTH_LAZINESS", 0)
+    monkeypatch.setattr("imgpipe.io.tiff_segments.thread_count", lambda: threads)
+    tifffile.imwrite(tmp_path / "a.tif", GREY, compression="zlib", rowsperstrip=2, metadata=None)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as file:
+        file.pages[0].tags[tag].overwrite(value)
+    with pytest.raises(ImgpipeError, match=r"a\.tif: It is cut short, damaged"):
+        imgpipe.read(tmp_path / "a.tif", lazy=lazy).loaded()
+
+
+def test_another_input_takes_the_first_ones_time_if_it_has_any(tmp_path):
+    for data, axes, expected in (PLANES, "TYX", PLANES[2]), (GREY, "YX", GREY):
+        tifffile.imwrite(tmp_path / "a.tif", data, imagej=True, metadata={"axes": axes})
+        image = read_beside(tmp_path / "a.tif", Selection(channel=1, time=2, level=1))
+        np.testing.assert_array_equal(image.data, expected)
+
+
 def test_png_palettes_and_16_bit_colour(tmp_path):
     indexed = Picture.fromarray(GREY % 3)
     for palette, expected in (
@@ -103,6 +150,22 @@ def test_nrrd_spaces_units_and_components(tmp_path):
     image = imgpipe.read(tmp_path / "a.nrrd")
     assert (image.axes, image.unit, image.data[1, :, 0].tolist()) == (("channel", "i", "j"), "um", [1, 3, 5])
     np.testing.assert_allclose(image.affine @ [2, 1, 0, 1], [1.25, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "no field 'sizes'"),
+        ("sizes: 2 PATIENT-7", "a number in its header is malformed"),
+        ("sizes: 2\nPATIENT-7", "a field of its header is missing or malformed"),
+        ("sizes: 2\nendian: PATIENT-7", "Invalid endian value in header"),
+    ],
+)
+def test_a_bad_nrrd_field_is_explained_and_not_quoted(tmp_path, line, cause):
+    (tmp_path / "a.nrrd").write_text(f"NRRD0004\ntype: short\ndimension: 1\nencoding: raw\n{line}\n\n1234")
+    with pytest.raises(ImgpipeError, match=cause) as refusal:
+        imgpipe.read(tmp_path / "a.nrrd")
+    assert "PATIENT" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("suffix", [".nhdr", ".mhd"])

@@ -13,6 +13,7 @@ import imgpipe
 from imgpipe import Image, ImgpipeError
 from imgpipe.chunks import as_lazy, settled
 from imgpipe.chunks.driver import Driver
+from tests.fuzzing import refusals
 from tests.samples import AFFINE
 from tests.writers import SECRET, ome_zarr
 
@@ -104,6 +105,13 @@ def first_level(document):
             ),
             "a number for each",
         ),
+        (
+            lambda: edited(
+                "a.zarr/0/zarr.json",
+                lambda d: d["chunk_grid"]["configuration"].update(chunk_shape=[4, 17, 10**9]),
+            ),
+            "chunks of over 4 GiB",
+        ),
         (lambda: edited("a.zarr/0/zarr.json", lambda d: d.update(shape=[10**6] * 3)), "the limit is"),
         (
             lambda: edited(
@@ -118,6 +126,15 @@ def test_a_damaged_store_is_named(damage, cause):
     damage()
     with pytest.raises(ImgpipeError, match=rf"^a\.zarr.*{cause}"):
         imgpipe.read("a.zarr")
+
+
+@pytest.mark.parametrize(
+    ("version", "parts"), [("0.4", ".zattrs 0/.zarray"), ("0.5", "zarr.json 0/zarr.json")]
+)
+def test_metadata_of_any_type_is_read_or_refused_by_name(version, parts):
+    ome_zarr(SERIES[0, 0], store := Path("a.zarr"), version)
+    for part in parts.split():
+        assert all(message.startswith("a.zarr") for message in refusals(store, store / part, count=60))
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -7,20 +7,15 @@ from typing import Any
 import numpy as np
 
 from imgpipe.errors import DataError
-from imgpipe.io.common import checked_size, parsing
+from imgpipe.io.common import checked_size
+from imgpipe.io.damage import parsing
+from imgpipe.io.formats import Format
 from imgpipe.io.padding import padded
 from imgpipe.values import Image
 from imgpipe.values.stacks import stack_of
 
+FORMAT = Format(suffixes=(".cdb",), results=".npz", stacks=True)
 _HEADER_BYTES, _IS_GREY_AT, _RECORD_MARK = 1024, 522, 0xFF
-
-
-def files(path: Path) -> list[Path]:
-    return [path]
-
-
-def write(image: Image, path: Path) -> None:
-    raise DataError("imgpipe does not write .cdb files. Use .npz.")
 
 
 def read(path: Path) -> Image:

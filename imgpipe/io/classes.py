@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, naming
 from imgpipe.files import LEDGER_FILE, RECORD_FILE
-from imgpipe.io.common import ignoring, parsing
+from imgpipe.io.damage import ignoring, parsing
 from imgpipe.io.padding import padded
 from imgpipe.values import Image, Table
 from imgpipe.values.stacks import as_label, stack_of
@@ -48,11 +48,8 @@ def read(folder: Path) -> Image:
     glyphs = []
     with ignoring(Picture.DecompressionBombWarning):
         for path, name in zip(paths, names, strict=True):
-            try:
-                with parsing("a picture"), Picture.open(path, formats=_FORMATS) as picture:
-                    glyphs.append(_grey(picture))
-            except DataError as error:
-                raise DataError(f"{name}: {error}") from None
+            with naming(name), parsing("a picture"), Picture.open(path, formats=_FORMATS) as picture:
+                glyphs.append(_grey(picture))
     # macOS stores an accent apart from its letter.
     labels = [
         as_label(unicodedata.normalize("NFC", name.partition("/")[0])) if "/" in name else None

@@ -1,21 +1,20 @@
-"""What every reader needs: a limit on size, plain words for damage, and scanners' coordinates."""
+"""What every reader needs: limits on size, scanners' coordinates, and arrays as images."""
 
 import math
-import threading
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
-from imgpipe.chunks import Box, Lazy, Source
-from imgpipe.errors import DataError, naming
+from imgpipe.chunks import Box, Lazy
+from imgpipe.chunks.boxes import even_edges
+from imgpipe.errors import DataError
 from imgpipe.values import Image
 
 MAX_BYTES = 16 << 30
 MAX_LAZY_BYTES = 16 << 40
 _WORTH_LAZINESS = 256 << 20  # bytes
+_MOST_MM = 1e12
+_BOX_VOXELS = 1 << 22
 ALL_DTYPES = (
     np.uint8,
     np.int16,
@@ -29,7 +28,6 @@ ALL_DTYPES = (
     np.uint64,
 )
 LPS = np.diag([-1.0, -1, 1, 1])  # from RAS to DICOM's and ITK's coordinates, and back
-_filters = threading.RLock()
 
 
 def checked_size(shape: Sequence[int], itemsize: int, lazy: bool = False) -> int:
@@ -46,43 +44,23 @@ def checked_size(shape: Sequence[int], itemsize: int, lazy: bool = False) -> int
     return size
 
 
+def check_spacing(image: Image) -> None:
+    if not all(1 / _MOST_MM < size < _MOST_MM for size in image.spacing_mm.tolist()):
+        sizes = " × ".join(f"{size:.3g}" for size in image.spacing)
+        raise DataError(f"Its header is damaged: it gives voxels the impossible size {sizes}.")
+
+
 def is_large(size: int) -> bool:
     """Whether so many bytes are better left in their file until they are needed."""
     return size > _WORTH_LAZINESS
 
 
-def mapped(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Source:
-    """Voxels that lie in a file as they would in memory."""
-    if (held := path.stat().st_size - offset) < (size := math.prod(shape) * dtype.itemsize):
-        raise DataError(
-            f"The file is cut short: it holds {held:,} of the {size:,} bytes that its header claims."
-        )
-
-    def read(box: Box) -> np.ndarray:
-        with naming(path):
-            return np.array(np.memmap(path, dtype, "r", offset, tuple(shape))[box])
-
-    return Source(read, shape, dtype, (*[1] * (len(shape) - 1), shape[-1]), shared=True)
-
-
-@contextmanager
-def parsing(format_name: str) -> Iterator[None]:
-    """Libraries raise errors of many kinds on a damaged file."""
-    try:
-        yield
-    except DataError, FileNotFoundError, PermissionError:
-        raise
-    except Exception as error:
-        last = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160].rstrip(".")
-        cause = "" if last.startswith("Reason:") else f" ({last.strip()})"  # ITK's is a stale errno
-        raise DataError(f"It is cut short, damaged, or not {format_name}{cause}.") from None
-
-
-@contextmanager
-def ignoring(category: type[Warning]) -> Iterator[None]:
-    """One thread at a time: the filters are global, and overlapping threads would restore the wrong ones."""
-    with _filters, warnings.catch_warnings(action="ignore", category=category):
-        yield
+def small_boxes(array: Lazy) -> Iterator[Box]:
+    """They cover it, starting from the middle, which is the least likely to be blank."""
+    grid = array.own_grid(_BOX_VOXELS, even_edges(array.shape, _BOX_VOXELS))
+    counts = [len(cuts) - 1 for cuts in grid.cuts]
+    middle = int(np.ravel_multi_index([count // 2 for count in counts], counts))
+    return (grid.box((middle + n) % len(grid)) for n in range(len(grid)))
 
 
 def affine_from(edges: np.ndarray, origin: Sequence[float] = ()) -> np.ndarray:

@@ -6,15 +6,13 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
+from imgpipe.io.formats import Format
 from imgpipe.io.streams import write_parts
 from imgpipe.io.voxels import in_file_order, load_header, read_voxels
 from imgpipe.values import Image
 
+FORMAT = Format(suffixes=(".mgz", ".mgh"))
 _DTYPES = (np.uint8, np.int16, np.int32, np.float32)
-
-
-def files(path: Path) -> list[Path]:
-    return [path]
 
 
 def read(path: Path) -> Image:

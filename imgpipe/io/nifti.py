@@ -11,11 +11,13 @@ from nibabel.openers import ImageOpener
 
 from imgpipe.errors import DataError
 from imgpipe.io.common import ALL_DTYPES
+from imgpipe.io.formats import Format
 from imgpipe.io.notes import as_noted_kind
 from imgpipe.io.streams import write_parts
 from imgpipe.io.voxels import in_file_order, load_header, read_voxels
 from imgpipe.values import Frame, Image
 
+FORMAT = Format(suffixes=(".nii.gz", ".nii", ".hdr.gz", ".img.gz", ".hdr", ".img"), lazy=True)
 # Files that state no unit are in millimetres by every tool's convention.
 _UNITS = {1: "m", 3: "um"}
 _UNIT_NAMES = {"m": "meter", "mm": "mm", "um": "micron", None: "unknown"}

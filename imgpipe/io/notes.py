@@ -10,6 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgpipe.chunks import Lazy
+from imgpipe.io.common import small_boxes
 from imgpipe.values import Image
 from imgpipe.values.conform import is_unplaced
 
@@ -21,7 +23,7 @@ def note_of(image: Image) -> str:
 
 def as_noted(image: Image, note: str | None, placed: bool, inside: int = 1) -> Image:
     """`placed` says that the format holds position and orientation itself. Its masks hold 0 and `inside`."""
-    with suppress(ValueError, KeyError, TypeError, RecursionError):  # someone else's text
+    with suppress(ValueError, KeyError, TypeError, ArithmeticError, RecursionError):  # someone else's text
         facts = json.loads(note or "")["imgpipe"]
         if [n for n in facts["shape"] if n > 1] == [n for n in image.data.shape if n > 1]:
             noted = Image(
@@ -29,9 +31,8 @@ def as_noted(image: Image, note: str | None, placed: bool, inside: int = 1) -> I
             )
             if _recalibrated(image, noted, placed):
                 noted = image
-            elif (
-                not placed and is_unplaced(noted) and not noted.has_own_axes
-            ):  # a bare array takes on the format's axes
+            elif not placed and is_unplaced(noted) and not noted.has_own_axes:
+                # A bare array takes on the format's axes.
                 noted = replace(noted, axes=(*noted.axes[: -len(noted.shape)], *"zyx"[-len(noted.shape) :]))
             return as_noted_kind(noted, facts["kind"], list(map(str, facts["names"])), inside)
     return image
@@ -48,14 +49,16 @@ def _recalibrated(image: Image, noted: Image, placed: bool) -> bool:
 
 def as_noted_kind(image: Image, kind: str, names: Sequence[str], inside: int = 1) -> Image:
     data = image.data
-    if (
-        kind == "mask"
-        and data.dtype == np.uint8
-        and (image.is_lazy or ((data == 0) | (data == inside)).all())
-    ):
+    if kind == "mask" and data.dtype == np.uint8 and _holds_only(data, inside):
         return image.with_data(data > 0, "mask")
     if kind == "labels" and data.dtype.kind in "iu":
         return image.with_data(data, "labels", tuple(names))
     if kind == "memberships" and image.leading_axis:
         return replace(image, kind="memberships", axes=("class", *image.spatial_axes), names=tuple(names))
     return image
+
+
+def _holds_only(data: np.ndarray | Lazy, inside: int) -> bool:
+    """Besides 0. A lazy array is judged by one piece, so that a large mask opens at once."""
+    values = np.asarray(data[next(small_boxes(data))]) if isinstance(data, Lazy) else data
+    return bool(((values == 0) | (values == inside)).all())

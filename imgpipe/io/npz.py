@@ -11,19 +11,18 @@ import numpy as np
 
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
-from imgpipe.io.common import checked_size, parsing
+from imgpipe.io.common import checked_size
+from imgpipe.io.damage import parsing
+from imgpipe.io.formats import Format
 from imgpipe.io.notes import as_noted, note_of
 from imgpipe.values import Image, Model, Table
 from imgpipe.values.stacks import as_label, stack_of
 
+FORMAT = Format(suffixes=(".npz",), results=".npz", stacks=True)
 MODEL_VERSION = 1
 _MODEL, _NOTE, _ITEMS = "imgpipe_model", "imgpipe_image", "imgpipe_items"
 _NAMES_LABELS = re.compile(r"(^|_)(y|labels?|targets?|class(es)?)($|_)|^arr_1$", re.IGNORECASE)
 _COLOURS = {1: 1, 3: 3, 4: 3}  # of so many samples
-
-
-def files(path: Path) -> list[Path]:
-    return [path]
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

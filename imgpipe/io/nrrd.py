@@ -16,16 +16,19 @@ from imgpipe.io.common import (
     affine_from,
     checked_size,
     in_dtype,
-    parsing,
     stacked_image,
     without_colour,
 )
+from imgpipe.io.damage import parsing
+from imgpipe.io.formats import Format
 from imgpipe.io.notes import as_noted, note_of
 from imgpipe.io.streams import open_voxels, read_bytes, stream_parts, write_parts
 from imgpipe.values import Image
 from imgpipe.values.length import known_unit
 
+FORMAT = Format(suffixes=(".nrrd", ".nhdr"))
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # any other space counts as LPS, as in ITK
+_REQUIRED = ("type", "dimension", "sizes", "encoding")
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
 
 
@@ -56,6 +59,8 @@ def read(path: Path) -> Image:
 
 
 def _voxels(header: dict[str, Any], stream: BinaryIO) -> np.ndarray:
+    if missing := next((name for name in _REQUIRED if name not in header), None):
+        raise DataError(f"It is cut short or damaged: its header has no field '{missing}'.")
     one_voxel = {"dimension": 1, "sizes": np.ones(1, int), "encoding": "raw", "byteskip": 0, "lineskip": 0}
     dtype = nrrd.read_data({"endian": "little"} | header | one_voxel, io.BytesIO(bytes(8))).dtype
     size = checked_size(header["sizes"], dtype.itemsize)

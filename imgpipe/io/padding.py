@@ -20,11 +20,8 @@ def padded(glyphs: Sequence[np.ndarray], paper: int | None = None) -> np.ndarray
     for canvas, background in zip(stack, _backgrounds(glyphs) if paper is None else (), strict=False):
         canvas[:] = np.resize(background, canvas.shape) if np.ndim(background) else background
     for canvas, glyph in zip(stack, glyphs, strict=True):
-        (height, width), top, left = (
-            glyph.shape,
-            (shape[1] - len(glyph)) // 2,
-            (shape[2] - glyph.shape[1]) // 2,
-        )
+        height, width = glyph.shape
+        top, left = (shape[1] - height) // 2, (shape[2] - width) // 2
         canvas[top : top + height, left : left + width] = glyph
     return stack
 

@@ -8,28 +8,23 @@ from PIL import ImageFile, PngImagePlugin
 
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
-from imgpipe.io.common import ignoring, in_dtype, parsing, stacked_image, without_colour
+from imgpipe.io.common import in_dtype, stacked_image, without_colour
+from imgpipe.io.damage import ignoring, parsing
+from imgpipe.io.formats import Format
 from imgpipe.io.notes import as_noted, note_of
 from imgpipe.values import Image
 
+FORMAT = Format(suffixes=(".png", ".jpg", ".jpeg"), results=".tif")
 _PLAIN = {"CMYK": "RGB", "1": "L"}
 _JPEG_QUALITY = 95
 _WHITE = 255  # a mask of 0 and 1 would look blank
 
 
-def files(path: Path) -> list[Path]:
-    return [path]
-
-
 def read(path: Path) -> Image:
     with parsing("PNG or JPEG"):
-        try:
-            with ignoring(Picture.DecompressionBombWarning):
-                picture = Picture.open(path, formats=["PNG", "JPEG"])
-        except Picture.DecompressionBombError:
-            limit = 2 * (Picture.MAX_IMAGE_PIXELS or 0)
-            raise DataError(f"Its header claims too many pixels; the limit is {limit:,}. Use TIFF.") from None
-        with picture:
+        with _opened(path) as picture:
+            picture.verify()  # decoding skips a PNG's checksums
+        with _opened(path) as picture:
             if picture.format == "PNG" and getattr(picture, "n_frames", 1) > 1:
                 raise DataError("It is an animation. Save it as a TIFF stack.")
             channels = _channels(picture, path)
@@ -37,6 +32,15 @@ def read(path: Path) -> Image:
     return as_noted(
         stacked_image(channels, "channel", "yx", np.eye(4), None), note, placed=False, inside=_WHITE
     )
+
+
+def _opened(path: Path) -> ImageFile.ImageFile:
+    try:
+        with ignoring(Picture.DecompressionBombWarning):
+            return Picture.open(path, formats=["PNG", "JPEG"])
+    except Picture.DecompressionBombError:
+        limit = 2 * (Picture.MAX_IMAGE_PIXELS or 0)
+        raise DataError(f"Its header claims too many pixels; the limit is {limit:,}. Use TIFF.") from None
 
 
 def _channels(picture: ImageFile.ImageFile, path: Path) -> np.ndarray:

@@ -17,25 +17,25 @@ from isal import igzip, isal_zlib
 from imgpipe.chunks import Box, Source
 from imgpipe.chunks.boxes import shape_of
 from imgpipe.compute.threads import thread_count
-from imgpipe.errors import DataError, naming
+from imgpipe.errors import DataError, naming, visible
 from imgpipe.files import atomic_write
-from imgpipe.io.common import mapped
+from imgpipe.io.damage import cut_short
 
 _BLOCK = 1 << 20
 _LONGEST_READ = 16 << 20
+_ZLIB_OR_GZIP = 32 + 15
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # with no name and no time
 
 
 def read_file(path: Path, offset: int, size: int) -> np.ndarray:
     with open_voxels(path) as stream:
-        return read_bytes(stream, _is_compressed(path), offset, size)
+        return read_bytes(stream, is_compressed(path), offset, size)
 
 
 def open_voxels(path: Path) -> BinaryIO:
-    try:
-        return path.open("rb")
-    except FileNotFoundError, ValueError:  # a damaged header can name anything
-        raise DataError(f"Its voxels should be in {path.name}, which is missing.") from None
+    if not path.is_file():  # a damaged header can name anything
+        raise DataError(f"Its voxels should be in {visible(path.name)}, which is missing.")
+    return path.open("rb")
 
 
 def read_bytes(file: BinaryIO, gzipped: bool, skip: int, size: int) -> np.ndarray:
@@ -48,9 +48,38 @@ def read_bytes(file: BinaryIO, gzipped: bool, skip: int, size: int) -> np.ndarra
     return raw
 
 
+def inflate(file: BinaryIO, size: int) -> np.ndarray:
+    """A zlib or gzip stream from the file's current position, which must hold just so many bytes."""
+    raw, done, stream = np.empty(size, np.uint8), 0, isal_zlib.decompressobj(_ZLIB_OR_GZIP)
+    with _whole_gzip():
+        while not stream.eof:
+            packed = stream.unconsumed_tail or file.read(_BLOCK // 4)
+            block = np.frombuffer(stream.decompress(packed, _BLOCK), np.uint8)
+            if done + block.size > size:
+                raise DataError("It is damaged: it holds more voxels than its header claims.")
+            if not (packed or block.size):
+                raise cut_short(1)
+            raw[done : done + block.size], done = block, done + block.size
+    if done < size:
+        raise cut_short(size - done)
+    return raw
+
+
+def mapped(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Source:
+    """Voxels that lie in a file as they would in memory."""
+    if (missing := offset + math.prod(shape) * dtype.itemsize - path.stat().st_size) > 0:
+        raise cut_short(missing)
+
+    def read(box: Box) -> np.ndarray:
+        with naming(path):
+            return np.array(np.memmap(path, dtype, "r", offset, tuple(shape))[box])
+
+    return Source(read, shape, dtype, (*[1] * (len(shape) - 1), shape[-1]), shared=True)
+
+
 def lazy_file(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Source:
     """In C order, with at least three axes. A gzipped one is read by planes, and is fast only forwards."""
-    if not _is_compressed(path):
+    if not is_compressed(path):
         open_voxels(path).close()
         return mapped(path, offset, shape, dtype)
     file, lock, plane = open_voxels(path), threading.Lock(), shape[-2] * shape[-1] * dtype.itemsize
@@ -83,9 +112,7 @@ def _next_bytes(stream: Any, size: int) -> np.ndarray:
     while done < size and (count := stream.readinto(raw[done : done + _BLOCK // 4].data)):
         done += count
     if done < size:
-        raise DataError(
-            f"The file is cut short: {size - done:,} or more of the bytes that its header claims are missing."
-        )
+        raise cut_short(size - done)
     return raw
 
 
@@ -94,13 +121,13 @@ def _whole_gzip() -> Iterator[None]:
     try:
         yield
     except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
-        raise DataError(f"The file is cut short or damaged ({error}).") from None
+        raise DataError(f"The file is cut short or damaged ({str(error).partition(' (')[0]}).") from None
 
 
 def write_parts(path: Path, *parts: bytes | np.ndarray) -> None:
     """Compressed if the name says so."""
     with atomic_write(path) as stream:
-        stream_parts(stream, _is_compressed(path), *parts)
+        stream_parts(stream, is_compressed(path), *parts)
 
 
 def stream_parts(stream: BinaryIO, gzipped: bool, *parts: bytes | np.ndarray) -> None:
@@ -115,7 +142,7 @@ def stream_parts(stream: BinaryIO, gzipped: bool, *parts: bytes | np.ndarray) ->
         stream.writelines(part.data for part in flat)
 
 
-def _is_compressed(path: Path) -> bool:
+def is_compressed(path: Path) -> bool:
     return path.suffix.lower() in (".gz", ".mgz")
 
 

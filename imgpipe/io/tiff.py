@@ -1,10 +1,5 @@
 """TIFF, with the axes and the voxel size that OME's or ImageJ's metadata give. It is written as OME-TIFF."""
 
-import logging
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from imgpipe.chunks import stack
+from imgpipe.chunks import Lazy, stack
 from imgpipe.compute.threads import thread_count
 from imgpipe.errors import DataError
 from imgpipe.files import atomic_write
@@ -24,42 +19,32 @@ from imgpipe.io.common import (
     checked_size,
     in_dtype,
     is_large,
-    parsing,
+    small_boxes,
     without_colour,
 )
+from imgpipe.io.damage import parsing
+from imgpipe.io.formats import Format
 from imgpipe.io.notes import as_noted, note_of
-from imgpipe.io.tiff_segments import check_complete, lazy_series
+from imgpipe.io.tiff_segments import check_complete, lazy_series, loaded_series, refusing_losses
 from imgpipe.values import Image
 from imgpipe.values.length import known_unit
 
+FORMAT = Format(suffixes=(".ome.tif", ".ome.tiff", ".tif", ".tiff"), results=".tif", lazy=True)
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _COARSEST_UM = 20  # a coarser resolution is a setting for print, such as 300 dpi
-_LOST_PAGES = re.compile(
-    r"page offset|TiffTag 270 |corrupt|missing|failed to (read|reshape)|cannot read", re.IGNORECASE
-)
 _NO_UUID = "00000000-0000-0000-0000-000000000000"  # tifffile's own holds the time and the machine's address
 _BIG = (4 << 30) - (32 << 20)
 
 
-def files(path: Path) -> list[Path]:
-    return [path]
-
-
 def read(path: Path, lazy: bool = False) -> Image:
-    with parsing("TIFF"), _refusing_lost_pages(), tifffile.TiffFile(path) as file:
+    with parsing("TIFF"), refusing_losses(), tifffile.TiffFile(path) as file:
         data, letters = _voxels(file, lazy)
         description = (
             ElementTree.fromstring(file.ome_metadata).find("{*}Image") if file.ome_metadata else None
         )
-        if "S" in letters and file.pages.first.photometric in (
-            tifffile.PHOTOMETRIC.RGB,
-            tifffile.PHOTOMETRIC.YCBCR,
-        ):
-            data = np.moveaxis(
-                without_colour(np.moveaxis(data, letters.index("S"), 0)[:3]), 0, letters.index("S")
-            )
-        elif "S" in letters and any(file.pages.first.extrasamples):  # grey and alpha
-            data = data[(slice(None),) * letters.index("S") + (slice(1),)]
+        if "S" in letters:
+            samples = np.moveaxis(data, letters.index("S"), 0)
+            data = np.moveaxis(_channels(samples, file.pages.first), 0, letters.index("S"))
         image = arranged(data, letters)
         sizes, unit = _voxel_size(file, description, image.spatial_axes)
     image = replace(image, affine=affine_from(np.diag(sizes)), unit=unit)
@@ -68,33 +53,19 @@ def read(path: Path, lazy: bool = False) -> Image:
     )
 
 
-_logged: ContextVar[list[str]] = ContextVar("logged")
-
-
-def _divert(record: logging.LogRecord) -> bool:
-    """What tifffile logs while this thread reads for imgpipe."""
-    if (logged := _logged.get(None)) is not None:
-        logged.append(record.getMessage())
-    return logged is None
-
-
-tifffile.logger().addFilter(_divert)
-
-
-@contextmanager
-def _refusing_lost_pages() -> Iterator[None]:
-    """tifffile only logs that it skipped pages, or filled them with zeros."""
-    logged: list[str] = []
-    token = _logged.set(logged)
-    try:
-        yield
-    finally:
-        _logged.reset(token)
-    if complaint := next(filter(_LOST_PAGES.search, logged), None):
-        raise ValueError(complaint.rpartition("> ")[2])
+def _channels(samples: Any, page: Any) -> Any:
+    """Without alpha, and as one if the colours are equal throughout."""
+    if page.photometric not in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR):
+        return samples[:1] if any(page.extrasamples) else samples
+    if not isinstance(samples, Lazy):
+        return without_colour(samples[:3])
+    pieces = (np.asarray(samples[slice(3), *box]) for box in small_boxes(samples[0]))
+    return samples[: 3 if any(len(without_colour(piece)) > 1 for piece in pieces) else 1]
 
 
 def _voxels(file: tifffile.TiffFile, lazy: bool) -> tuple[Any, str]:
+    if not file.series:
+        raise ValueError("it has no pages")
     largest = max(series.size for series in file.series)
     main = [series for series in file.series if series.size > largest / 4]  # without thumbnails
     first = main[0]
@@ -103,10 +74,7 @@ def _voxels(file: tifffile.TiffFile, lazy: bool) -> tuple[Any, str]:
     size = checked_size((len(main), *first.shape), first.dtype.itemsize, lazy)
     for each in main:
         check_complete(each)
-    arrays = [
-        lazy_series(each) if lazy and is_large(size) else each.asarray(maxworkers=thread_count())
-        for each in main
-    ]
+    arrays = [lazy_series(each) if lazy and is_large(size) else loaded_series(each) for each in main]
     if len(arrays) == 1:
         return arrays[0], first.axes
     # OME's images are separate positions. In other files they are pages that were added one by one.

@@ -7,26 +7,36 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, warn
 from imgpipe.io.common import MAX_BYTES, checked_size, in_dtype, is_large
-from imgpipe.io.streams import lazy_file, read_file
+from imgpipe.io.damage import logged_by, parsing
+from imgpipe.io.streams import is_compressed, lazy_file, read_file
 from imgpipe.values import Image
 
 
 def load_header(path: Path, expected: type) -> Any:
     """A nibabel image whose voxels are not yet read."""
-    try:
-        stored = nibabel.load(path)
-    except FileNotFoundError, PermissionError:
-        raise
-    except Exception as error:  # nibabel's parsers raise many kinds on damaged headers
-        cause = "" if str(path) in str(error) else f" ({error})"
-        raise DataError(
-            f"Its header is damaged, or is not of the format that its name says{cause}."
-        ) from None
+    with parsing("of the format that its name says"), logged_by(nibabel.imageglobals.logger) as repairs:
+        try:
+            stored = nibabel.load(path)
+        except nibabel.filebasedimages.ImageFileError:
+            _check_compression(path)
+            raise ValueError from None
+    if any("form_code" in repair for repair in repairs):
+        warn("Its header has an invalid sform or qform code, so the orientation may be wrong.")
     if not isinstance(stored, expected):
         raise DataError(f"It holds a {type(stored).__name__}, not a volume.")
     return stored
+
+
+def _check_compression(path: Path) -> None:
+    """Browsers unpack a download and keep its name."""
+    with path.open("rb") as stream:
+        is_gzip = stream.read(2) == b"\x1f\x8b"
+    if is_gzip and not is_compressed(path):
+        raise DataError("It is gzipped, but its name does not say so. Rename it, as in scan.nii.gz.")
+    if is_compressed(path) and not is_gzip:
+        raise DataError("Its name says that it is gzipped, but it is not. It is damaged, or was unpacked.")
 
 
 def read_voxels(stored: Any, lazy: bool = False) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """DICOM: one file, or a folder that holds one series. It is read, and never written."""
 
+import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,25 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from imgpipe import io
 from imgpipe.compute.threads import thread_count
 from imgpipe.errors import DataError, warn
-from imgpipe.io.common import checked_size, ignoring, parsing, stacked_image, without_colour
+from imgpipe.io.common import checked_size, stacked_image, without_colour
+from imgpipe.io.damage import ignoring, parsing
 from imgpipe.io.dicom.frames import Frame, Instance, read_instance
 from imgpipe.io.dicom.geometry import arrange
 from imgpipe.io.dicom.pixels import Encoding
+from imgpipe.io.formats import Format
+from imgpipe.io.paths import dicom_files, is_dicom
 from imgpipe.values import Image
 
-
-def files(path: Path) -> list[Path]:
-    return [path]
+FORMAT = Format(suffixes=(".dcm", ".ima"))
 
 
 def read(path: Path) -> Image:
     # pydicom's warnings about odd values can quote a patient's details.
     with ignoring(Warning):
         encodings: dict[Any, Encoding] = {}
-        found = (read_instance(file, file == path, encodings) for file in io.files_of(path))
+        files = dicom_files(path) if path.is_dir() else [path]
+        found = (read_instance(file, file == path, encodings) for file in files)
         instances = [instance for instance in found if instance]
         _check_one_series(instances, path)
         with parsing("DICOM"):
@@ -54,7 +56,8 @@ def write(image: Image, path: Path) -> None:
 
 
 def _has_sibling(path: Path, instance: Instance) -> bool:
-    other = next((file for file in io.dicom_files(path.parent) if file != path), None)
+    with os.scandir(path.parent) as listing:  # not listed in full, since each of its files may be a case
+        other = next(filter(is_dicom, (Path(each) for each in listing if each.name != path.name)), None)
     with suppress(DataError):
         return bool(
             other and (sibling := read_instance(other, True, {})) and sibling.series == instance.series

@@ -1,15 +1,16 @@
 """One DICOM file as frames, each with its place and its scaling, whether classic or enhanced."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
 
-from imgpipe.errors import DataError
-from imgpipe.io.common import checked_size, parsing
+from imgpipe.errors import DataError, naming
+from imgpipe.io.common import checked_size
+from imgpipe.io.damage import logged_by, parsing
 from imgpipe.io.dicom.attributes import numbers, stored, tag_of, text
 from imgpipe.io.dicom.pixels import PIXELS, Encoding, encoding_of
 
@@ -85,19 +86,17 @@ def read_instance(path: Path, alone: bool, encodings: dict[Any, Encoding]) -> In
         dataset = pydicom.dcmread(path, force=True)
         if any(stored(dataset, keyword) for keyword in PIXELS):
             return Instance(path, dataset, encoding_of(dataset, encodings), alone)
-        kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
-        if not kind or "Image Storage" in kind.name or not kind.is_valid or "Rows" in dataset:
+        # A file that is cut short can end inside the name of its class.
+        kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
+        if not (kind and len(dataset) and kind.is_valid) or "Image Storage" in kind.name or "Rows" in dataset:
             raise ValueError("it has no pixels")
         return None
 
 
 @contextmanager
 def _naming(path: Path, alone: bool) -> Iterator[None]:
-    try:
-        with parsing("DICOM"):
-            yield
-    except DataError as error:
-        raise DataError(f"{'' if alone else f'{path.name}: '}{error}") from None
+    with nullcontext() if alone else naming(path.name), parsing("DICOM"), logged_by(pydicom.config.logger):
+        yield
 
 
 def _items(dataset: pydicom.Dataset, keyword: str) -> Any:

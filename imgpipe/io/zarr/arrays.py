@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from imgpipe.chunks import Box
 from imgpipe.errors import DataError, naming
 
 _SYSTEM_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EFBIG
+_PREAMBLE = re.compile(r'^[A-Z_]+: (Error opening "\w+" driver: )?(Error reading local file ".*?": )?')
 
 
 @dataclass(frozen=True)
@@ -61,5 +63,5 @@ def _plain_errors() -> Iterator[None]:
         for number in _SYSTEM_FAULTS:
             if os.strerror(number) in str(error):
                 raise OSError(number, os.strerror(number)) from None
-        cause = str(error).partition(" [")[0].partition(": ")[2][:400]
+        cause = _PREAMBLE.sub("", str(error).partition(" [")[0])[:160]
         raise DataError(f"It is damaged, or uses a part of Zarr that cannot be read ({cause}).") from None

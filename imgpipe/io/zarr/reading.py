@@ -1,5 +1,6 @@
 """From a store to a lazy image."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,23 @@ import numpy as np
 from imgpipe.chunks import Source
 from imgpipe.errors import DataError
 from imgpipe.io.axes import arranged, unit_factors
-from imgpipe.io.common import affine_from, checked_size, parsing
+from imgpipe.io.common import affine_from, checked_size
+from imgpipe.io.damage import parsing
 from imgpipe.io.notes import as_noted
 from imgpipe.io.zarr.arrays import ZarrArray
 from imgpipe.io.zarr_nodes import Node, is_node
 from imgpipe.values import Image
 
+_MOST_CHUNK_BYTES, _INDEX_ENTRY_BYTES = 4 << 30, 16
 _USUAL_AXES = "tczyx"
 _BY_TYPE = {"time": "T", "channel": "C"}
 
 
-def read(path: Path, level: int | None = None) -> Image:
+def read(path: Path, lazy: bool = False, level: int = 0) -> Image:
     with parsing("OME-Zarr"):
         node = _image_in(path)
         if not node.is_array:
-            return _level_of(node, level or 0)
+            return _level_of(node, level, lazy)
         if level:
             raise DataError(f"It has no level {level}: it is a single array.")
         # One level of a pyramid has its axes and its voxel size in the group above.
@@ -31,7 +34,7 @@ def read(path: Path, level: int | None = None) -> Image:
         levels = group.attributes.get("multiscales", []) if is_node(group.path) else []
         paths = [each["path"] for each in levels[0]["datasets"]] if levels else []
         if node.path.name in paths:
-            return _level_of(group, paths.index(node.path.name))
+            return _level_of(group, paths.index(node.path.name), lazy)
         voxels = _voxels(node)
         return arranged(voxels, _letters(node.axis_names, voxels.ndim))
 
@@ -52,7 +55,15 @@ def _voxels(node: Node) -> Source:
     if dtype.kind not in "biuf":
         raise DataError(f"It holds {dtype}, but only real numbers can be read.")
     checked_size(shape, dtype.itemsize, lazy=True)
-    return Source(array.read, shape, dtype, array.store.chunk_layout.read_chunk.shape, shared=True)
+    layout = array.store.chunk_layout
+    chunk = layout.read_chunk.shape
+    # TensorStore ends the process if it cannot allocate a chunk, or a shard's index.
+    index_bytes = _INDEX_ENTRY_BYTES * math.prod(layout.write_chunk.shape) // math.prod(chunk)
+    if max(math.prod(chunk) * dtype.itemsize, index_bytes) > _MOST_CHUNK_BYTES:
+        raise DataError(
+            f"Its metadata claims chunks of over {_MOST_CHUNK_BYTES >> 30} GiB, which is the limit."
+        )
+    return Source(array.read, shape, dtype, chunk, shared=True)
 
 
 def _letters(axes: list[Any], rank: int) -> str:
@@ -73,9 +84,11 @@ def _letters(axes: list[Any], rank: int) -> str:
     return _USUAL_AXES[-rank:].upper()
 
 
-def _level_of(group: Node, level: int) -> Image:
+def _level_of(group: Node, level: int, lazy: bool) -> Image:
     pyramid = group.attributes["multiscales"][0]
     levels, axes = pyramid["datasets"], pyramid.get("axes", [])
+    if not levels:
+        raise DataError("Its metadata lists no array.")
     if not 0 <= level < len(levels):
         raise DataError(f"It has no level {level}: they are numbered from 0 to {len(levels) - 1}.")
     voxels = _voxels(group.below(levels[level]["path"]))
@@ -101,7 +114,8 @@ def _level_of(group: Node, level: int) -> Image:
     shrinking = tuple(tuple(np.rint(each[0] / scale).clip(1).astype(int).tolist()) for each in coarser)
     image = replace(image, affine=affine_from(np.diag(scale * factors), shift * factors), unit=unit)
     image = replace(image, kind="labels") if is_labels else image
-    return replace(as_noted(image, group.attributes.get("note"), placed=False), pyramid=shrinking)
+    image = as_noted(image if lazy else image.loaded(), group.attributes.get("note"), placed=False)
+    return replace(image, pyramid=shrinking)
 
 
 def _placement(holders: list[dict[str, Any]], rank: int) -> np.ndarray:
