@@ -6,6 +6,7 @@ from ruamel.yaml import YAML
 
 from imgpipe.errors import PipelineError
 from imgpipe.pipeline import built_in_pipelines, load_pipeline
+from imgpipe.pipeline.document import parse_value
 from imgpipe.pipeline.schema import pipeline_schema
 
 CLEAN = """\
@@ -109,6 +110,10 @@ def test_a_scalar_is_read_by_its_parameter_s_type(load):
         ("labels}", "labels", 5, "brackets"),
         ("use: volumes", 'use: "D:\\new\\t1.yaml"', 5, "backslash"),
         ("use: volumes", 'use: "C:\\Users\\a.yaml"', 5, "backslash"),
+        ("use: volumes", 'use: "D:\\U20240101\\a.yaml"', 5, "backslash"),
+        ("use: volumes", 'use: volumes, note: "a \\ud800"', 5, "backslash"),
+        ("spatial", "spatial\N{ZERO WIDTH SPACE}", 9, r"no 'spatial\\u200b'"),
+        ("use: volumes", "use: other.YAML", 5, "There is no file"),
         ("use: volumes", "use: mine.yaml", 5, "using itself"),
         ("false", "!!python/object/apply:os.getcwd []", 10, "no `!` tags"),
         ("version: 1", "version: 2", 1, "newer imgpipe"),
@@ -134,9 +139,14 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\
         ("[" * 100_000, "nested more than"),
         ("#" * 300_000, "over 256 KiB"),
         (f"# café\n{CLEAN}".encode("cp1252"), "Save it as UTF-8"),
-        ("", "must hold"),
+        ("", "The file is empty"),
+        (f"```yaml\n{CLEAN}```", "line 1: .*Remove the lines of ```"),
+        (f"%YAML 1.3\n---\n{CLEAN}", "Remove the `%YAML` line"),
+        (f"{CLEAN}\x1a", r"control character '\\x1a'"),
+        (CLEAN.encode("utf-16-le"), "Save it as UTF-8"),
+        (f'{CLEAN}name: "' + r"\t" * 20_000 + ' "\nnames: 1', "Did you mean 'name'"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_what_is_no_pipeline_is_refused(load, text, cause):
     with pytest.raises(PipelineError, match=cause):
@@ -166,6 +176,16 @@ def test_settings_change_one_load_only(load):
     assert load(CLEAN)["steps"]["classes"]["m"] == 2
     with pytest.raises(PipelineError, match=r"params\['clases.m'\]: .*Did you mean 'classes'"):
         load(CLEAN, {"clases.m": 1.5})
+
+
+@pytest.mark.parametrize("typed", ["run #2", "T1: 3 T", "*.tif", "@home", "- 5", "100%", "`a`", "it's"])
+def test_text_on_the_command_line_stays_whole(load, typed):
+    assert load(CLEAN, {"sizes.note": parse_value(typed, "--set")})["steps"]["sizes"]["note"] == typed
+
+
+def test_a_tilde_that_names_no_home_is_part_of_the_name():
+    with pytest.raises(PipelineError, match="neither a pipeline file"):
+        load_pipeline("~$mine.yaml")
 
 
 def test_a_step_can_use_another_pipeline(load):

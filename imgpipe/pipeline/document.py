@@ -15,14 +15,15 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import Reader, ReaderError
 
-from imgpipe.errors import PipelineError, suggest
+from imgpipe.errors import PipelineError, suggest, visible
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
 MAX_NODES = 20_000  # with aliases expanded
 _NULLS = ("", "~", "null", "Null", "NULL")
 _CONTROL = "[\0-\x1f\x85\xa0\u2028\u2029]"
-_MANGLED_PATH = re.compile(f"[A-Za-z]:{_CONTROL}.*|[^ ]*{_CONTROL}[^ ]+", re.DOTALL)
+_MANGLED_PATH = re.compile(f"[A-Za-z]:{_CONTROL}.*|(?=[^ ]*+\\Z).*{_CONTROL}.+", re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _BACKSLASHES = "In double quotes, a backslash starts an escape. Use single quotes or forward slashes."
 
 
@@ -46,7 +47,7 @@ class Node:
     span: Span = _NOWHERE
 
     def fail(self, message: str) -> NoReturn:
-        raise PipelineError(f"{self.where}: {message}")
+        raise PipelineError(f"{self.where}: {visible(message)}")
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -110,42 +111,56 @@ def parse_document(source: bytes | str, origin: str) -> Node:
 
 
 def parse_value(text: str, where: str) -> Node:
-    """A value as typed on the command line."""
-    return _Parser(text, where, numbered=False).document()
+    """A value as typed on the command line. Only brackets and quotes are YAML, so `run #2` stays whole."""
+    if (bare := text.strip()).startswith(("[", "{", "'", '"')):
+        return _Parser(text, where, numbered=False).document()
+    return Node(None if bare in _NULLS else bare, where)
 
 
 def text_of(source: bytes | str) -> str:
     return Reader(source).prefix(len(source)).removesuffix("\0")  # the reader marks the end with a NUL
 
 
-def _events_of(source: bytes | str) -> Iterator[Any]:
-    # Text copied from a web page has no-break spaces.
-    yield from YAML(typ="safe", pure=True).parse(text_of(source).replace("\N{NO-BREAK SPACE}", " "))
-
-
 class _Parser:
     def __init__(self, source: bytes | str, origin: str, numbered: bool) -> None:
         self._origin, self._numbered = origin, numbered
-        self._events: Iterator[Any] = _events_of(source)
+        self._events = self._scanned(source)
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._count = 0
         self._end = 0  # of the latest value, without the comments after it
 
     def document(self) -> Node:
+        next(self._events)
+        if isinstance(next(self._events), events.StreamEndEvent):
+            self._fail(0, "The file is empty, or holds only comments.")
+        root = self._node(next(self._events), depth=0)
+        next(self._events)
+        following = next(self._events)
+        if not isinstance(following, events.StreamEndEvent):
+            self._fail(following.start_mark.line, "A second document starts here. Remove the `---`.")
+        return root
+
+    def _scanned(self, source: bytes | str) -> Iterator[Any]:
+        line = 0
         try:
-            next(self._events)
-            if isinstance(next(self._events), events.StreamEndEvent):
-                return Node(None, self._at(0))
-            root = self._node(next(self._events), depth=0)
-            next(self._events)
-            following = next(self._events)
-            if not isinstance(following, events.StreamEndEvent):
-                self._fail(following.start_mark.line, "A second document starts here. Remove the `---`.")
-            return root
-        except ReaderError:
-            raise PipelineError(f"{self._origin}: This is not UTF-8 text. Save it as UTF-8.") from None
+            # Text copied from a web page has no-break spaces.
+            for event in YAML(typ="safe", pure=True).parse(
+                text_of(source).replace("\N{NO-BREAK SPACE}", " ")
+            ):
+                line = event.end_mark.line
+                yield event
+        except ReaderError as error:
+            if error.encoding == "unicode" and error.character:  # NULs are more likely from UTF-16
+                problem = f"It holds the control character {chr(error.character)!r}. Remove it."
+            else:
+                problem = "This is not UTF-8 text. Save it as UTF-8."
+            raise PipelineError(f"{self._origin}: {problem}") from None
         except MarkedYAMLError as error:
             self._fail(*_explain(error))
+        except ValueError, OverflowError:  # an escape past the last character, as in "D:\U20240101"
+            self._fail(line, _BACKSLASHES)
+        except AssertionError:
+            self._fail(line, "This version of YAML is unknown. Remove the `%YAML` line.")
 
     def _at(self, line: int) -> str:
         return f"{self._origin}, line {line + 1}" if self._numbered else self._origin
@@ -173,7 +188,9 @@ class _Parser:
             self._fail(line, "A pipeline is plain data and takes no `!` tags. If this is text, quote it.")
         value: Any
         if isinstance(event, events.ScalarEvent):
-            if event.style == '"' and _MANGLED_PATH.fullmatch(event.value):
+            if event.style == '"' and (
+                _MANGLED_PATH.fullmatch(event.value) or _SURROGATE.search(event.value)
+            ):
                 self._fail(line, _BACKSLASHES)
             value = None if event.style is None and event.value in _NULLS else event.value
         elif isinstance(event, events.SequenceStartEvent):
@@ -221,6 +238,8 @@ def _explain(error: MarkedYAMLError) -> tuple[int, str]:
     line = error.problem_mark.line
     if "\\t" in problem and "escape" not in problem:
         return line, "YAML does not allow a tab here. Use spaces."
+    if "'`'" in problem:
+        return line, "YAML does not allow a ` here. Remove the lines of ``` from around a pasted pipeline."
     if "escape" in problem:
         return line, _BACKSLASHES
     if "flow" in context or "quoted" in context or "simple key" in context:

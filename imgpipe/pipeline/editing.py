@@ -8,7 +8,7 @@ from typing import Any
 
 from imgpipe.errors import PipelineError
 from imgpipe.pipeline.document import Node, parse_document, parse_value, read_source, text_of
-from imgpipe.pipeline.load import SUFFIXES, load_pipeline
+from imgpipe.pipeline.load import load_pipeline, names_a_file
 
 _PLAIN = re.compile(r"-?[\w.]([\w.%/+ -]*[\w.%])?")
 _COMMENT = re.compile(r"(?<=\s)#[^\r\n]*")
@@ -40,7 +40,7 @@ def edited_text(path: Path, changes: Mapping[str, Any], destination: Path) -> st
         wanted["steps"][step][parameter] = _as_parsed(value)
     home, new_home = path.parent.resolve(), destination.parent.resolve()
     for entries in wanted["steps"].values():
-        if entries["use"].endswith(SUFFIXES) and home != new_home and not Path(entries["use"]).is_absolute():
+        if names_a_file(entries["use"]) and home != new_home and not Path(entries["use"]).is_absolute():
             entries["use"] = Path(os.path.relpath(home / entries["use"], new_home)).as_posix()
 
     # A change to what has an anchor reaches its aliases, whose old values are then spelt out in turn.

@@ -10,8 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from imgpipe.errors import PipelineError, suggest
-from imgpipe.files import shipped
+from imgpipe.errors import PipelineError, suggest, visible
+from imgpipe.files import expanded, shipped
 from imgpipe.pipeline.document import Node, read_document, wrap
 from imgpipe.pipeline.graph import Input, Link, Pipeline, Step
 from imgpipe.pipeline.parameters import check_parameters
@@ -33,12 +33,18 @@ def built_in_pipelines() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("pipelines").glob("*.yaml"))}
 
 
+def names_a_file(use: str) -> bool:
+    return use.lower().endswith(SUFFIXES)
+
+
 def load_pipeline(source: str | PathLike[str], settings: Mapping[str, Any] | None = None) -> Pipeline:
     """Load a file or a built-in, with parameters changed as in `{"step.parameter": value}`."""
-    path = built_in_pipelines().get(str(source), Path(source).expanduser())
+    path = built_in_pipelines().get(str(source), expanded(source))
     if not path.is_file():
-        hint = "" if path.suffix in SUFFIXES else f" {suggest(source, built_in_pipelines())}"
-        raise PipelineError(f"'{source}' is neither a pipeline file nor a built-in pipeline.{hint}")
+        hint = "" if names_a_file(path.name) else f" {suggest(source, built_in_pipelines())}"
+        raise PipelineError(
+            f"'{visible(str(source))}' is neither a pipeline file nor a built-in pipeline.{hint}"
+        )
     nodes = {
         key: value if isinstance(value, Node) else wrap(value, f"params['{key}']")
         for key, value in (settings or {}).items()
@@ -136,7 +142,7 @@ class _Loader:
             node.fail(f"The step '{name}' needs `use: STAGE`{f', not `{misspelt[0]}`' if misspelt else ''}.")
         use: Node = node.value["use"]
         wanted = use.text("What the step uses")
-        path = self.path.parent / wanted if wanted.endswith(SUFFIXES) else built_in_pipelines().get(wanted)
+        path = self.path.parent / wanted if names_a_file(wanted) else built_in_pipelines().get(wanted)
         if path is None:
             return stage_named(wanted) or use.fail(
                 f"Unknown stage '{wanted}'. {suggest(wanted, [*all_stages(), *built_in_pipelines()])} "

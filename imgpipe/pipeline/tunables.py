@@ -58,10 +58,8 @@ class Range:
         return value if self.unit is None else Length(value, self.unit).plain()
 
     def _ends(self) -> tuple[float, float]:
-        low, high = (
-            self.low - 0.5 * self.whole,
-            self.high + 0.5 * self.whole,
-        )  # so that the ends get a full share
+        margin = 0.5 * self.whole  # so that the ends get a full share
+        low, high = self.low - margin, self.high + margin
         return (math.log(low), math.log(high)) if self.log else (low, high)
 
 
