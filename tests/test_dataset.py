@@ -97,12 +97,31 @@ def test_a_manifest_as_people_save_it(text):
         (b"case,image\n,a.nii", "line 2: The case has no name"),
         (b"case,image\nSmith, J,a.nii", "line 2: It has more cells"),
         (b'case,image\na,"a.nii\nb,b.nii', "closing quote"),
+        (b'case,image,note\na,a.nii,"moved\nb,b.nii,\n', "line 2: .*closing quote"),
+        (b'case,image,note\na,a.nii,"moved\nb,b.nii,"still"\n', "line 2: .*closing quote"),
+        (b"case,image\n\x1b[32ma,a.nii", r"line 2: '\\x1b\[32ma' holds a control character"),
+        (b"case,image\na,a.nii\0\0", "line 2: .*control character"),
         (b"case,image\n\xe9,a.nii", "not UTF-8"),
     ],
 )
 def test_an_unclear_manifest_is_refused_with_the_cause(content, cause):
     touch("list.csv", content=content)
     with pytest.raises(imgpipe.ImgpipeError, match=rf"list\.csv.*{cause}"):
+        found("list.csv")
+
+
+def test_an_accent_matches_however_it_is_stored():
+    joined, apart = "\xe9", "e\u0301"
+    touch(f"d/{apart}.nii", f"m/{joined}.nii")
+    touch("list.csv", content=f"case,image,mask\na,d/{joined}.nii,m/{apart}.nii".encode())
+    for cases in found("d", mask="m"), found("list.csv"):
+        assert [Path(name).exists() for name in cases.popitem()[1].split()] == [True, True]
+
+
+def test_too_many_cases_are_refused_before_the_rest_is_read(monkeypatch):
+    monkeypatch.setattr("imgpipe.dataset.finding.MAX_CASES", 2)
+    touch("list.csv", content=b"case,image\na,a.nii\nb,b.nii\nc,c.nii\n,no name")
+    with pytest.raises(imgpipe.ImgpipeError, match="over 2 cases"):
         found("list.csv")
 
 
@@ -143,6 +162,7 @@ def test_odd_names_and_bad_rows_of_a_manifest(command):
         (["d/a.nii", "d/a/previous.nii"], "d", "among the files of 'a'"),
         (["d/cases.csv.nii"], "d", "cannot name a case's folder"),
         (["d/notes.txt"], "d", "no image in it"),
+        (["list.xlsx"], "list.xlsx", "Save the sheet as 'CSV UTF-8'"),
         (["d/a.nii"], "d/*.tif", "no image that matches"),
         (["d/a.nii", "m/b.nii"], "d -i mask=m", "No case has its mask"),
     ],

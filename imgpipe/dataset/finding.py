@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from imgpipe import io
 from imgpipe.dataset import manifest
@@ -72,13 +73,8 @@ def _listed(
     for source in dict.fromkeys(sources):
         origin = str(source)
         if is_glob(source) or source.is_dir():
-            found = list(
-                without_repeats(
-                    (images_under if source.is_dir() else images_matching)(
-                        source, skip, pipeline.takes_stacks
-                    )
-                )
-            )
+            search = images_under if source.is_dir() else images_matching
+            found = list(without_repeats(search(source, skip, pipeline.takes_stacks)))
             if not found:
                 raise UsageError(
                     f"{source}: There is no image {'in it' if source.is_dir() else 'that matches'}."
@@ -87,10 +83,10 @@ def _listed(
         elif not (source.exists() or source.is_symlink()):
             raise UsageError(f"{source}: No such file.")
         elif source.suffix.lower() in manifest.SUFFIXES:
-            rows = list(manifest.read_manifest(source, list(pipeline.inputs)))
-            if not rows:
-                raise UsageError(f"{source}: The manifest lists no case.")
+            rows = manifest.read_manifest(source, list(pipeline.inputs))
             yield from ((name, paths, origin) for name, paths in rows)
+        elif source.suffix.lower() in manifest.SPREADSHEETS:
+            raise UsageError(f"{source}: A manifest is a text file. Save the sheet as 'CSV UTF-8'.")
         else:
             files.append((io.stem(source), source))
     yield from ((name, {pipeline.first_input: path}, "") for name, path in without_repeats(files))
@@ -119,12 +115,13 @@ class _Partners:
         for case, file in (
             without_repeats(images_under(path, skip, kind == "stack")) if path.is_dir() else [("", path)]
         ):
-            self._by_case.setdefault(case, []).append(file)
+            self._by_case.setdefault(normalize("NFC", case), []).append(file)
         self.for_all = list(self._by_case.values()) == [[path]]
 
     def candidates(self, case: str, scan: Path | None) -> list[Path]:
         if self.for_all:
             return [self._path]
+        case = normalize("NFC", case)  # macOS stores an accent apart from its letter
         endings = f"_{self._name}", "", *(_ENDINGS_OF_TRUTH if self._name == "truth" else ())
         named = ([path for path in self._by_case.get(case + end, ()) if path != scan] for end in endings)
         return next(filter(None, named), [])

@@ -2,19 +2,21 @@
 
 import csv
 import difflib
-import io
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from imgpipe.errors import UsageError
+from imgpipe.errors import UsageError, visible
 from imgpipe.files import absolute
 
 SUFFIXES = (".csv", ".tsv")
+SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 MAX_BYTES = 256 << 20
 _TITLE_ROWS = 50
+_CONTROL = re.compile("[\0-\x1f\x7f]")
 _DELIMITERS = ",;\t"
 
 
@@ -32,7 +34,9 @@ def read_manifest(path: Path, inputs: Sequence[str]) -> Iterator[tuple[str, dict
         if cells == headings or not any(given.values()):
             continue
         if "\n" in "".join(given.values()):
-            raise UsageError(f"{where}: A cell runs over several lines. Is a closing quote missing above?")
+            raise UsageError(f"{where}: A cell runs over several lines. Is a closing quote missing?")
+        if odd := next(filter(_CONTROL.search, given.values()), None):
+            raise UsageError(f"{where}: '{visible(odd[:100])}' holds a control character. Remove it.")
         if not (case := given.pop("case")):
             raise UsageError(f"{where}: The case has no name.")
         if lines.setdefault(case, line) != line:
@@ -40,26 +44,33 @@ def read_manifest(path: Path, inputs: Sequence[str]) -> Iterator[tuple[str, dict
         if not given[inputs[0]]:
             raise UsageError(f"{where}: '{case}' has no {inputs[0]}. Name its file, or remove the row.")
         yield case, {name: _located(text, path.parent) if text else None for name, text in given.items()}
+    if not lines:
+        raise UsageError(f"{path}: The manifest lists no case.")
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """With their line numbers, from the headings on."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path}: A manifest can hold {MAX_BYTES >> 20} MiB at most.")
+    line = 1  # where the row that is being read starts
     try:
-        text = path.read_text("utf-8-sig")
+        with path.open(encoding="utf-8-sig") as stream:
+            top = list(itertools.islice(stream, _TITLE_ROWS))
+            above, delimiter = _find_headings(top, path)
+            lines = (each.rstrip(" \n") + "\n" for each in itertools.chain(top[above:], stream))
+            # Unless strict, an open quote in a note would swallow the cases below it.
+            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+            line += above
+            for cells in reader:
+                if any(cells):
+                    yield line, [cell.strip() for cell in cells]
+                line = above + reader.line_num + 1
     except UnicodeDecodeError:
         raise UsageError(f"{path}: It is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.") from None
-    stream = io.StringIO(text)
-    try:
-        above, delimiter = _find_headings(list(itertools.islice(stream, _TITLE_ROWS)), path)
-        stream.seek(0)
-        lines = itertools.islice(stream, above, None)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        for cells in reader:
-            yield above + reader.line_num, [cell.strip() for cell in cells]
     except csv.Error as error:
-        raise UsageError(f"{path}: It cannot be read as CSV ({error}).") from None
+        raise UsageError(
+            f"{path}, line {line}: It is not valid CSV ({error}). Is a closing quote missing or misplaced?"
+        ) from None
 
 
 def _find_headings(lines: Sequence[str], path: Path) -> tuple[int, str]:
@@ -95,6 +106,10 @@ def _columns(headings: Sequence[str], inputs: Sequence[str], where: str) -> dict
 
 
 def _located(text: str, folder: Path) -> Path:
-    """Backslashes from Windows part folders, unless a name really holds them."""
-    path = absolute(text, folder)
-    return absolute(text.replace("\\", "/"), folder) if "\\" in text and not os.path.lexists(path) else path
+    """Backslashes from Windows part folders, and macOS stores an accent apart from its letter."""
+    if text.isascii() and "\\" not in text:
+        return absolute(text, folder)
+    slashed = text.replace("\\", "/")
+    spellings = text, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)
+    paths = [absolute(each, folder) for each in spellings]
+    return next(filter(os.path.lexists, paths), paths[1])
