@@ -99,6 +99,17 @@ def test_a_tiff_is_not_padded_with_zeros(tmp_path, monkeypatch, tag, value, lazy
         imgpipe.read(tmp_path / "a.tif", lazy=lazy).loaded()
 
 
+def test_an_unreadable_tiff_tag_does_not_give_way_to_a_default(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", GREY, compression="zlib", metadata=None)
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        place = file.pages[0].tags["Compression"].offset
+    content = bytearray((tmp_path / "a.tif").read_bytes())
+    content[place + 2] = 99  # its type
+    (tmp_path / "a.tif").write_bytes(content)
+    with pytest.raises(ImgpipeError, match="metadata are missing"):
+        imgpipe.read(tmp_path / "a.tif")
+
+
 def test_another_input_takes_the_first_ones_time_if_it_has_any(tmp_path):
     for data, axes, expected in (PLANES, "TYX", PLANES[2]), (GREY, "YX", GREY):
         tifffile.imwrite(tmp_path / "a.tif", data, imagej=True, metadata={"axes": axes})

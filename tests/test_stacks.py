@@ -136,6 +136,14 @@ def test_a_damaged_file_is_read_or_refused_by_name(name, damage):
     assert is_read_or_refused_by_name(Path(name), Path(name), damage)
 
 
+def test_glyphs_that_a_cdb_does_not_count_are_not_lost():
+    content = bytearray(cdb(ITEMS > 99, LABELS))
+    content[6] -= 1
+    Path("a.cdb").write_bytes(content)
+    with pytest.raises(ImgpipeError, match="more glyphs than its header counts"):
+        imgpipe.read("a.cdb")
+
+
 def test_a_folder_per_class():
     save_pictures("set", [*ITEMS, ITEMS[0]], ["10", "e\u0301", "e\u0301/writer", "2", "."])
     for junk in "set/.DS_Store", "set/2/._3.png", "set/2/Thumbs.db":

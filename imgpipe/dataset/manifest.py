@@ -99,7 +99,7 @@ def _columns(headings: Sequence[str], inputs: Sequence[str], where: str) -> dict
             heading for heading in unused if re.fullmatch(rf"{re.escape(key)}[\W_]*(path|file).*", heading)
         ]
         if near:
-            raise UsageError(f"{where}: No input is called '{near[0]}'. Did you mean '{name}'?")
+            raise UsageError(f"{where}: No input is called '{visible(near[0])}'. Did you mean '{name}'?")
         if name == inputs[0]:
             raise UsageError(f"{where}: It needs a column '{name}', with the path of each case's file.")
     return columns

@@ -46,6 +46,8 @@ def _records(raw: bytes) -> list[tuple[Any, ...]]:
         if mark != _RECORD_MARK or at > len(raw):
             raise ValueError(f"glyph {len(records):,} is not whole")
         records.append((label, *(size or (width, height)), raw[at - length : at]))
+    if raw[at : at + 1] == bytes([_RECORD_MARK]):
+        raise ValueError("it holds more glyphs than its header counts")
     if not records:
         raise DataError("It holds no glyph.")
     return records

@@ -16,7 +16,7 @@ _STUMBLES = LookupError, AttributeError, TypeError, ArithmeticError, struct.erro
 _STUMBLING = re.compile(r"values to unpack|iterable argument|substring not found|with a sequence")
 _NO_NUMBER = re.compile(r"could not convert string|invalid literal")
 # Libraries quote the header, which can name a patient.
-_QUOTED = re.compile(r"""\s*((\bb)?['"].*['"]|:.*)""", re.DOTALL)
+_QUOTED = re.compile(r"""\s*((\bin )?(\bb)?['"].*['"]|:.*)""", re.DOTALL)
 _filters = threading.RLock()
 _logged: ContextVar[list[str]] = ContextVar("logged")
 

@@ -34,7 +34,7 @@ def read_file(path: Path, offset: int, size: int) -> np.ndarray:
 
 def open_voxels(path: Path) -> BinaryIO:
     if not path.is_file():  # a damaged header can name anything
-        raise DataError(f"Its voxels should be in {visible(path.name)}, which is missing.")
+        raise DataError(f"Its voxels should be in {visible(path.name[:100])}, which is missing.")
     return path.open("rb")
 
 

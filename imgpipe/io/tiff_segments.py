@@ -20,7 +20,9 @@ from imgpipe.io.damage import logged_by, parsing
 from imgpipe.io.streams import mapped
 
 _LOSSES = re.compile(
-    r"page offset|TiffTag 270 |corrupt|missing|truncated|failed to (read|reshape)|cannot read", re.IGNORECASE
+    r"page offset|corrupt|missing|truncated|failed to (read|reshape)|cannot read"
+    r"|TiffTag (25[6-9]|270|277|284|317|339) ",  # these say how to decode, and would give way to defaults
+    re.IGNORECASE,
 )
 
 
