@@ -179,6 +179,12 @@ def test_a_bad_nrrd_field_is_explained_and_not_quoted(tmp_path, line, cause):
     assert "PATIENT" not in str(refusal.value)
 
 
+def test_an_unknown_nrrd_type_is_the_cause(tmp_path):
+    (tmp_path / "a.nrrd").write_text("NRRD0004\ntype: byte\ndimension: 1\nsizes: 2\nencoding: raw\n\n12")
+    with pytest.raises(ImgpipeError, match="'type' must be one such as"):
+        imgpipe.read(tmp_path / "a.nrrd")
+
+
 @pytest.mark.parametrize("suffix", [".nhdr", ".mhd"])
 def test_a_header_without_its_voxels(tmp_path, suffix):
     imgpipe.write(PLANES, tmp_path / f"a{suffix}")

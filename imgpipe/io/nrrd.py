@@ -62,7 +62,12 @@ def _voxels(header: dict[str, Any], stream: BinaryIO) -> np.ndarray:
     if missing := next((name for name in _REQUIRED if name not in header), None):
         raise DataError(f"It is cut short or damaged: its header has no field '{missing}'.")
     one_voxel = {"dimension": 1, "sizes": np.ones(1, int), "encoding": "raw", "byteskip": 0, "lineskip": 0}
-    dtype = nrrd.read_data({"endian": "little"} | header | one_voxel, io.BytesIO(bytes(8))).dtype
+    try:
+        dtype = nrrd.read_data({"endian": "little"} | header | one_voxel, io.BytesIO(bytes(8))).dtype
+    except KeyError:
+        raise DataError(
+            "Its header is damaged: its 'type' must be one such as uchar, short or float."
+        ) from None
     size = checked_size(header["sizes"], dtype.itemsize)
     if header["encoding"] in ("gzip", "gz") and not (header.get("byteskip") or header.get("lineskip")):
         return read_bytes(stream, True, 0, size).view(dtype).reshape(header["sizes"], order="F")
