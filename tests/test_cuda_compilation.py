@@ -11,7 +11,8 @@ from benchmarks import kernel_functions
 from benchmarks.data import nuclei_sample
 from imgpipe.compute.language import barrier, group_barrier
 from imgpipe.dialect.transposing import transposed
-from imgpipe.ops import denoise, separable
+from imgpipe.ops import histogram, lines, resample, windows
+from imgpipe.ops.warp import warp
 from imgpipe.stages import find_stage
 from imgpipe.swarm.generation import evaluation, generations
 from imgpipe.swarm.objective import compiled
@@ -36,11 +37,17 @@ def test_every_kernel_compiles_for_cuda_without_accidental_doubles(
 
     imgpipe.run("brain-tissue", image=colin, device="cpu")
     imgpipe.ops.fuzzy_cmeans(np.arange(9.0), m=1.5)
-    for module in separable, denoise:  # as a GPU runs them
-        monkeypatch.setattr(module, "_BLOCK", 1)
-    noise = imgpipe.Image(np.random.default_rng(0).random((40, 40)))
-    for name in "bilateral", "resample", "subtract_background":
+    for module in histogram, lines, resample, windows:  # as a GPU runs them
+        monkeypatch.setattr(module, "batch_size", lambda _: 1)
+    noise = imgpipe.Image(np.random.default_rng(0).random((40, 40), np.float32))
+    for name in "bilateral", "gradient_magnitude", "median", "resample", "subtract_background":
         find_stage(name)(noise, 2)
+    find_stage("median")(noise, 4)
+    find_stage("resample")(mask := find_stage("threshold")(noise), 2)
+    find_stage("morphology")(mask, "open")
+    find_stage("profiles")(noise, mask)
+    warp(noise.data, np.ones((2, 3)), (3, 3), nearest=False)
+    monkeypatch.undo()
     imgpipe.run("nuclei", image=nuclei_sample()[0], device="cpu")
     transposed(np.ones((2, 2), np.float32))
     imgpipe.swarm.minimize(lambda x: x[:, 0], [(0, 1)], evaluations=20)

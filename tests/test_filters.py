@@ -8,6 +8,7 @@ from scipy import ndimage
 from skimage import filters
 
 from imgpipe import ImgpipeError, ImgpipeWarning
+from imgpipe.ops.median import merge_exchange
 from tests.samples import SPACING, fields, spacing
 
 
@@ -36,8 +37,9 @@ def test_a_nan_stays_where_it_is(run, name):
     np.testing.assert_allclose(run(name, field).data, field, atol=0.06)
 
 
-@given(fields(), st.integers(0, 80))
-def test_background_subtraction(run, field, radius):
+@given(fields(), st.integers(0, 80), st.booleans())
+def test_background_subtraction(run, field, radius, in_bytes):
+    field = (40 * abs(field)).astype(np.uint8) if in_bytes else field
     expected = field - ndimage.maximum_filter(ndimage.minimum_filter(field, 2 * radius + 1), 2 * radius + 1)
     np.testing.assert_array_equal(run("subtract_background", field, radius).data, expected)
 
@@ -51,6 +53,24 @@ def test_median_over_a_physical_ball(run):
     )
     with pytest.raises(ImgpipeError, match="can hold at most 2,500"):
         run("median", volume, 30)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", ">i2", "f4", "i8"])
+@pytest.mark.parametrize(("shape", "radius"), [((9, 600), 1.5), ((4, 3, 37), 2.3)])
+def test_median_of_any_type_and_size(run, dtype, shape, radius):
+    values = np.random.default_rng(0).normal(0, 9000, shape).astype(int) * (1 if dtype != "i8" else 1 << 30)
+    image = values > 0 if dtype == "?" else values.astype(dtype)
+    ball = (np.square(np.indices([5] * len(shape)) - 2)).sum(0) <= radius**2
+    found = run("median", image.astype(image.dtype.newbyteorder("=")), radius).data
+    np.testing.assert_array_equal(found, ndimage.median_filter(image, footprint=ball))
+
+
+@pytest.mark.parametrize("size", range(3, 20, 2))
+def test_the_medians_network_sorts_every_row_of_bits(size):
+    rows = (np.arange(1 << size) >> np.arange(size)[:, None] & 1).astype(bool)
+    for low, high in merge_exchange(size):
+        rows[low], rows[high] = rows[low] & rows[high], rows[low] | rows[high]
+    assert (rows[:-1] <= rows[1:]).all()
 
 
 def test_despeckle_removes_only_lone_pixels(run):
@@ -75,6 +95,13 @@ def test_gradient_is_for_each_unit_of_length(run):
     z, y, x = np.indices((20, 40, 30)) * np.reshape(SPACING, (3, 1, 1, 1))
     steepness = run("gradient_magnitude", 2 * z + 3 * y + 6 * x).data
     np.testing.assert_allclose(steepness[6:-6, 6:-6, 6:-6], 7, rtol=1e-4)
+
+
+@given(fields())
+def test_gradient_is_numpys(run, field):
+    slopes = (np.gradient(field, size, axis=n) for n, size in enumerate(spacing(field)) if field.shape[n] > 1)
+    expected = np.sqrt(sum(map(np.square, slopes), np.zeros(field.shape)))
+    np.testing.assert_allclose(run("gradient_magnitude", field, 0).data, expected, 1e-5, 1e-6)
 
 
 def test_normalise(run):

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from imgpipe.compute import to_host
 from imgpipe.ops.components import fill_holes, largest_component
-from imgpipe.ops.labels import label_counts
+from imgpipe.ops.labels import connected_components, label_sizes
 from imgpipe.ops.morphology import dilate, erode
 from imgpipe.ops.polynomial import PolynomialFit
 from imgpipe.ops.resample import resample
@@ -16,7 +16,7 @@ from imgpipe.ops.resample import resample
 
 @st.composite
 def masks(draw):
-    shape = draw(st.tuples(*[st.sampled_from([1, 2, 9, 23, 70])] * 3))
+    shape = draw(st.tuples(*[st.sampled_from([1, 2, 9, 32, 70])] * 3))
     noise = np.random.default_rng(draw(st.integers(0, 1000))).random(shape)
     noise = ndimage.gaussian_filter(noise, draw(st.sampled_from([0, 1.5])))
     return noise > np.quantile(noise, draw(st.sampled_from([0.1, 0.3, 0.7, 0.97])))
@@ -28,6 +28,20 @@ def test_morphology_by_a_ball(put, mask, radius):
     np.testing.assert_array_equal(to_host(dilate(put(mask), radius)), ndimage.binary_dilation(mask, ball))
     eroded = ndimage.binary_erosion(mask, ball, border_value=1)
     np.testing.assert_array_equal(to_host(erode(put(mask), radius)), eroded)
+
+
+@given(masks(), st.sampled_from([(14.9,) * 3, (16,) * 3, (2, 5, 3.5), (1, 300, 2)]))
+def test_morphology_by_a_large_or_uneven_ball(put, mask, radii):
+    if mask.any():
+        expected = ndimage.distance_transform_edt(~mask, np.reciprocal(np.float64(radii))) <= 1 + 1e-9
+        np.testing.assert_array_equal(to_host(dilate(put(mask), radii)), expected)
+        np.testing.assert_array_equal(to_host(erode(put(~mask), radii)), ~expected)
+
+
+@given(masks(), st.integers(1, 3))
+def test_labels_are_scipys(put, mask, connectivity):
+    expected, _ = ndimage.label(mask, ndimage.generate_binary_structure(3, connectivity))
+    np.testing.assert_array_equal(to_host(connected_components(put(mask), connectivity)), expected)
 
 
 @given(masks())
@@ -60,7 +74,9 @@ def test_a_cubic_is_fitted_exactly(put):
     np.testing.assert_allclose(to_host(field.divided(put(np.exp2(cubic, dtype=np.float32)))), 1, rtol=1e-4)
 
 
-@pytest.mark.parametrize("labels", [[0, 3, 3, 1], [7, 0, 900, 7, -2]])
-def test_label_counts(put, labels):
-    expected = {label: labels.count(label) * 50_001 for label in labels if label}
-    assert label_counts(put(np.tile(np.int32(labels), 50_001))) == expected
+@pytest.mark.parametrize("labels", [[0, 3, 3, 1], [7, 0, 90, 7, -2]])
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+def test_label_sizes(put, labels, dtype):
+    found, sizes = label_sizes(put(np.tile(dtype(labels), 50_001)))
+    assert found.tolist() == sorted(set(labels) - {0})
+    assert sizes.tolist() == [labels.count(label) * 50_001 for label in found]

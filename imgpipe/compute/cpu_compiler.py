@@ -209,6 +209,22 @@ def _fused(typing_context: Any, first: Any, second: Any, addend: Any) -> Any:
 
 
 @intrinsic
+def _count_ones(typing_context: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(*values)
+
+
+@intrinsic
+def _nonzero_bits(typing_context: Any, array: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(context.get_value_type(array.dtype), 32)
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), vector.as_pointer())
+        flags = builder.icmp_unsigned("!=", builder.load(address, align=1), vector(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(32)), ir.IntType(64))
+
+    return types.int64(array, types.intp), generate
+
+
+@intrinsic
 def _quotient(typing_context: Any, dividend: Any, divisor: Any) -> Any:
     whole = types.unliteral(dividend)
 
@@ -298,6 +314,8 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.pinned: _pinned,
     language.fused: _fused,
     language.quotient: _quotient,
+    language.count_ones: _count_ones,
+    language.nonzero_bits: _nonzero_bits,
     language.bits_of: _bitcast(types.float32, types.int32),
     language.float_from: _bitcast(types.int32, types.float32),
 }

@@ -228,6 +228,13 @@ def _group_barrier(gate: language.Ints) -> None:
     _warp_fence()
 
 
+def _nonzero_bits(array: language.Ints, start: int) -> Any:
+    bits = cupy.uint32(0)
+    for k in jit.range(32, unroll=True):
+        bits |= cupy.uint32(array[start + k] != 0) << cupy.uint32(k)
+    return cupy.int64(bits)
+
+
 _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.scratch: _Scratch(_Storage),
     language.group_scratch: _Scratch(_SharedStorage),
@@ -240,6 +247,8 @@ _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.fused: _Native("__fma_rn", np.float64),
     language.quotient: _Overloaded("(", " / "),
     language.pinned: _Overloaded("(", ""),
+    language.count_ones: _Native("(long long) __popcll", np.int64),
+    language.nonzero_bits: _interface._JitRawKernel(_nonzero_bits, _MODE, device=True),
     language.bits_of: _Native("__float_as_int", np.int32),
     language.float_from: _Native("__int_as_float", np.float32),
 }

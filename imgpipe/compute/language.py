@@ -101,6 +101,16 @@ class FromC(NamedTuple):
         raise RuntimeError(_KERNELS_ONLY)
 
 
+def count_ones(bits: Any) -> np.int64:
+    """How many bits of an int64 are set."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
+def nonzero_bits(array: Ints, start: Any) -> np.int64:
+    """For the 32 integers from `start`, a bit for each that is not 0."""
+    raise RuntimeError(_KERNELS_ONLY)
+
+
 def bits_of(value: Any) -> np.int32:
     """The bit pattern of a float32."""
     raise RuntimeError(_KERNELS_ONLY)

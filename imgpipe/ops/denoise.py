@@ -7,17 +7,16 @@ from functools import cache, partial
 import numpy as np
 
 from imgpipe.chunks import local
-from imgpipe.compute import Array, Kernel, batch_size, kernel, namespace, ndimage
+from imgpipe.compute import Array, Kernel, kernel, namespace
 from imgpipe.compute.language import Constants, Floats, Ints, f32, float_from, scratch
-from imgpipe.compute.maths import INFINITY_BITS, exp2, is_finite
-from imgpipe.errors import UsageError
-from imgpipe.ops.grid import Layout, as_float32, count_undefined, every_nth, strides_of
+from imgpipe.compute.maths import INFINITY_BITS
+from imgpipe.ops.grid import Layout, as_float32, every_nth, strides_of
 from imgpipe.ops.separable import gaussian, gaussian_reach
+from imgpipe.ops.windows import LANES, Windows, ellipsoid
 
-MAX_NEIGHBOURS = 2500
 _GUIDE_SIGMA = 0.7  # voxels
+_SQUARINGS = 4  # (1 - t/16)¹⁶ is within 0.02 of exp(-t), and takes a third of the time
 _NOISE_SAMPLES = 100_000
-_BLOCK = 256
 
 
 def despeckle(image: Array) -> Array:
@@ -46,18 +45,6 @@ def _clamp_to_neighbours(
     out[p] = min(max(source[p], low), high) if low <= high else source[p]
 
 
-def median(image: Array, radii: Sequence[float]) -> Array:
-    """Over an ellipsoid with these radii in voxels. NaN voxels stay NaN, and count as their surroundings."""
-    xp, footprint = namespace(image), _ellipsoid(radii)
-    values = as_float32(image) if image.dtype == np.float16 else image
-    if image.dtype.kind == "f" and count_undefined(floats := as_float32(values)):
-        defined = xp.isfinite(floats)
-        nearest = ndimage(image).distance_transform_edt(~defined, return_distances=False, return_indices=True)
-        filled = values[tuple(nearest)] if defined.any() else xp.zeros_like(values)
-        return xp.where(defined, median(filled, radii), values.dtype.type("nan"))
-    return ndimage(image).median_filter(values, footprint=xp.asarray(footprint))
-
-
 def bilateral(image: Array, sigmas: Sequence[float], strength: float) -> Array:
     """A mean of the neighbours that are near, and alike on a lightly blurred copy.
 
@@ -71,25 +58,21 @@ def bilateral(image: Array, sigmas: Sequence[float], strength: float) -> Array:
     noise = noise_level(volume)
     if not noise or not max(sigmas):
         return layout.restore(volume)
-    footprint = _ellipsoid([2 * sigma for sigma in sigmas])
+    footprint = ellipsoid([2 * sigma for sigma in sigmas])
     halo = [length // 2 + gaussian_reach(_GUIDE_SIGMA) for length in footprint.shape]
     averaged = partial(_bilateral, sigmas, footprint, strength * noise)
     return layout.restore(local(averaged, volume, dtype=np.float32, halo=halo))
 
 
 def _bilateral(sigmas: Sequence[float], footprint: np.ndarray, alike: float, volume: Array) -> Array:
-    xp, margins = namespace(volume), [(length // 2,) * 2 for length in footprint.shape]
+    xp, windows = namespace(volume), Windows(volume, footprint)
     guide = gaussian(volume, [_GUIDE_SIGMA * sigma / max(sigmas) for sigma in sigmas])
-    guide *= np.float32(math.sqrt(math.log2(math.e) / 2) / alike)
-    padded, guide = (xp.pad(each, margins, "symmetric") for each in (volume, guide))
-    moves, strides = np.argwhere(footprint), strides_of(padded.shape)
-    centre = np.array(footprint.shape) // 2
-    nearness = np.exp(-0.5 * (((moves - centre) / np.maximum(sigmas, 1e-9)) ** 2).sum(1))
-    taps = xp.asarray(moves @ strides), xp.asarray(nearness.astype(np.float32)), len(moves)
-    out = xp.empty_like(volume)
-    block = min(_BLOCK, batch_size(volume))
-    extent = *volume.shape[:2], -(-volume.shape[2] // block)
-    _mean_of_alike(block)(extent, volume.shape, strides, int(centre @ strides), *taps, padded, guide, out)
+    guide *= np.float32(1 / (math.sqrt(2 << _SQUARINGS) * alike))
+    moves = np.argwhere(footprint) - np.array(footprint.shape) // 2
+    nearness = np.exp(-0.5 * ((moves / np.maximum(sigmas, 1e-9)) ** 2).sum(1))
+    taps = windows.centre, windows.offsets, xp.asarray(nearness.astype(np.float32)), len(moves)
+    out, padded = xp.empty_like(volume), map(windows.padded, (volume, guide))
+    _mean_of_alike(windows.block)(windows.extent, volume.shape, windows.strides, *taps, *padded, out)
     return out
 
 
@@ -112,22 +95,27 @@ def _mean_of_alike(block: int) -> Kernel:
     ) -> None:
         x = nth * block
         size = 1
+        lanes = 1
         if block > 1:
             size = min(block, shape[2] - x)
+            lanes = (size + LANES - 1) & -LANES
         corner = z * strides[0] + y * strides[1] + x
         totals = scratch(f32, block)
         weights = scratch(f32, block)
-        for k in range(block):
+        for k in range(lanes):
             totals[k] = f32(0)
             weights[k] = f32(0)
         for tap in range(taps):
             other = corner + offsets[tap]
-            for k in range(size):
+            for k in range(lanes):
                 contrast = guide[other + k] - guide[corner + centre + k]
                 value = values[other + k]
-                weight = nearness[tap] * exp2(max(f32(-60), -contrast * contrast))
-                totals[k] += weight * value if is_finite(contrast) else f32(0)
-                weights[k] += weight if is_finite(contrast) else f32(0)
+                likeness = max(f32(0), f32(1) - contrast * contrast)  # 0 for a NaN
+                for _ in range(_SQUARINGS):
+                    likeness *= likeness
+                weight = nearness[tap] * likeness
+                totals[k] += weight * (value if likeness > f32(0) else f32(0))
+                weights[k] += weight
         for k in range(size):
             out[(z * shape[1] + y) * shape[2] + x + k] = totals[k] / weights[k]
 
@@ -148,14 +136,3 @@ def noise_level(volume: Array) -> float:
         bends = np.abs(before - 2 * here + after)[(before != here) | (here != after)]
     bends = bends[np.isfinite(bends)]
     return float(1.4826 * np.median(bends) / math.sqrt(6)) if bends.size else 0.0
-
-
-def _ellipsoid(radii: Sequence[float]) -> np.ndarray:
-    reaches = [math.floor(radius + 1e-6) for radius in radii]
-    if math.prod(2 * reach + 1 for reach in reaches) > MAX_NEIGHBOURS:
-        sides = " × ".join(str(2 * reach + 1) for reach in reaches)
-        raise UsageError(f"The neighbourhood spans {sides} voxels, but can hold at most {MAX_NEIGHBOURS:,}.")
-    axes = (
-        np.arange(-reach, reach + 1) / max(radius, 1e-9) for reach, radius in zip(reaches, radii, strict=True)
-    )
-    return np.asarray(sum(along**2 for along in np.ix_(*axes))) <= 1 + 1e-5

@@ -1,18 +1,16 @@
-"""The exact Euclidean distance transform, and the morphology that follows from it."""
+"""The exact Euclidean distance transform."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from imgpipe.chunks import along_lines, fuses, local
+from imgpipe.chunks import along_lines
 from imgpipe.compute import Array, batch_size, helper, kernel, namespace
 from imgpipe.compute.language import Flags, Floats, Ints, f32, float_from, i64
 from imgpipe.compute.maths import INFINITY_BITS
 from imgpipe.ops.grid import Layout, strides_of
 
-_ROUNDING = 1 + 1e-6  # so that a ball holds the voxels that lie exactly on its surface
 _LINES_PER_STACK = 64
 _GPU_PART = 16
 
@@ -24,10 +22,7 @@ def distance(mask: Array, spacing: Sequence[float]) -> Array:
     [0.0, 2.0, 4.0, 2.0, 0.0]
     """
     # Unequal sizes make sums round, and that must not depend on the order in memory.
-    return _distance(Layout(mask, raster=min(spacing) != max(spacing)), mask, spacing)
-
-
-def _distance(layout: Layout, mask: Array, spacing: Sequence[float]) -> Array:
+    layout = Layout(mask, raster=min(spacing) != max(spacing))
     volume, finest = layout.mask(mask), float(min(spacing))
     sizes = layout.per_axis([size / finest for size in spacing], 1.0)
     # The slowest axis goes first, so that a CPU scans many lines at once in vector registers.
@@ -56,20 +51,6 @@ def _along(axis: int, size: float, unit: float | None, volume: Array) -> Array:
     if unit is not None:
         _take_root(out.size, unit, out)
     return out
-
-
-def dilate(mask: Array, radii: Sequence[float]) -> Array:
-    """By an ellipsoid with these radii in voxels."""
-    if not min(radii):
-        return mask
-    if fuses(mask, halo := list(map(math.ceil, radii))):
-        return local(partial(dilate, radii=radii), mask, dtype=bool, halo=halo)
-    return _distance(Layout(mask), ~mask, [1 / radius for radius in radii]) <= np.float32(_ROUNDING)
-
-
-def erode(mask: Array, radii: Sequence[float]) -> Array:
-    """The image's edge does not erode."""
-    return ~dilate(~mask, radii)
 
 
 @kernel(grain=1)

@@ -237,11 +237,13 @@ def flat(array: Array) -> Array:
 
 @kernel(sums=1, grain=1 << 17)
 def _count_undefined(i: int, total: Sums, values: Floats) -> None:
-    total[0] += f32(0) if is_finite(values[i]) else f32(1)
+    total[0] += f32(0) if is_finite(f32(values[i])) else f32(1)
 
 
 def count_undefined(values: Array) -> int:
-    """The NaN and infinite voxels of a float32 array."""
+    """The NaN and infinite voxels of an array, as float32 has them."""
+    if values.dtype.kind != "f":
+        return 0
     known = values.facts if isinstance(values, Lazy) else {}
     if "undefined" not in known:
         known["undefined"] = sum(summarise(_undefined_in, values))
@@ -249,9 +251,17 @@ def count_undefined(values: Array) -> int:
 
 
 def _undefined_in(chunk: Chunk) -> int:
-    return int(_count_undefined(chunk.arrays[0].size, flat(chunk.arrays[0]))[0])
+    (values,) = chunk.arrays
+    return int(
+        _count_undefined(values.size, flat(values if values.dtype == np.float64 else as_float32(values)))[0]
+    )
 
 
 def as_float32(array: Array) -> Array:
     with np.errstate(over="ignore"):
         return array.astype(np.float32, copy=False)
+
+
+def as_narrow(array: Array) -> Array:
+    """Unsigned 8 and 16 bits stay, since a CPU compares more of them at once. The rest becomes float32."""
+    return array if array.dtype in (np.uint8, np.uint16) else as_float32(array)

@@ -6,16 +6,28 @@ from functools import partial
 import numpy as np
 
 from imgpipe.chunks import Chunk, Lazy, local, rewrite, summarise
-from imgpipe.compute import Array, helper, kernel, namespace, ndimage, to_host
-from imgpipe.compute.language import Constants, Flags, Ints, Numbers, Sums, atomic_add, atomic_min, f32, f64
+from imgpipe.compute import Array, helper, kernel, namespace, to_host
+from imgpipe.compute.language import (
+    Constants,
+    Flags,
+    Ints,
+    Sums,
+    atomic_add,
+    atomic_min,
+    f32,
+    i32,
+    i64,
+    nonzero_bits,
+    scratch,
+)
 from imgpipe.errors import DataError
 from imgpipe.ops.grid import Layout, image_edge
+from imgpipe.ops.runs import WORD, Runs, lowest_bit
 from imgpipe.ops.seams import groups_of, seam_points
 
 _FEW = 8
 _MOST_SPARSE = 4  # labels that may go unused for each that occurs, in a table of all
 _SHORT_TABLE = 1 << 14
-_SEGMENT = 64  # the longest stretch that one GPU thread walks
 
 
 def connected_components(mask: Array, connectivity: int = 1) -> Array:
@@ -24,7 +36,7 @@ def connected_components(mask: Array, connectivity: int = 1) -> Array:
     layout.steps(connectivity)
     volume = layout.mask(mask)
     if not isinstance(volume, Lazy):
-        return layout.restore(_label(volume, connectivity)[0])
+        return layout.restore(Runs(volume, connectivity).numbered()[0])
     parts, reports = rewrite(partial(_label_chunk, connectivity), volume, dtype=np.int32, closed=True)
     points, owners, firsts = zip(*reports, strict=True)
     groups = groups_of(points, owners, list(map(len, firsts)))
@@ -36,17 +48,10 @@ def connected_components(mask: Array, connectivity: int = 1) -> Array:
     return layout.restore(joined)
 
 
-def _label(volume: Array, connectivity: int) -> tuple[Array, int]:
-    flat = volume.reshape([length for length in volume.shape if length > 1] or [1])
-    structure = ndimage(None).generate_binary_structure(flat.ndim, connectivity)
-    labels, count = ndimage(flat).label(flat, structure)
-    return labels.astype(np.int32, copy=False).reshape(volume.shape), count
-
-
 def _label_chunk(connectivity: int, chunk: Chunk) -> tuple[Array, tuple[np.ndarray, ...]]:
     """With the parts' points on the seams, whose each is, and each part's first voxel."""
     (mask,) = chunk.arrays
-    labels, count = _label(mask, connectivity)
+    labels, count = Runs(mask, connectivity).numbered()
     points = seam_points(chunk, ~mask, outside=True)
     owners = to_host(labels.ravel()[namespace(mask).asarray(points)]) - 1
     return labels, (chunk.in_image(points), owners, chunk.in_image(_counted(labels, count + 1)[1][1:]))
@@ -56,12 +61,20 @@ def _ranks(firsts: np.ndarray) -> np.ndarray:
     if len(firsts) >= 2**31:
         raise DataError("There are over 2³¹ objects, which is more than labels can number.")
     ranks = np.empty(len(firsts), np.int32)
-    ranks[firsts.argsort()] = np.arange(1, len(firsts) + 1)
+    shift = len(firsts).bit_length()
+    if firsts.size and int(firsts.max()).bit_length() + shift < 64:  # a plain sort is several times quicker
+        order = np.sort(firsts << shift | np.arange(len(firsts))) & ((1 << shift) - 1)
+    else:
+        order = firsts.argsort()
+    ranks[order] = np.arange(1, len(firsts) + 1, dtype=np.int32)
     return ranks
 
 
-def compact(labels: Array) -> tuple[Array, np.ndarray]:
-    """Labels as int32 rows of a table of modest length, and the label of each row. Row 0 is label 0."""
+def compact(labels: Array, voxels_a_row: int = 256) -> tuple[Array, np.ndarray]:
+    """Labels as int32 rows of a table of modest length, and the label of each row. Row 0 is label 0.
+
+    Labels that do not occur keep their rows, if the image has that many voxels for each.
+    """
     xp, highest = namespace(labels), int(labels.max())
     if highest > max(_SHORT_TABLE, min(8 * labels.size, 1 << 30)) or (
         labels.dtype.kind == "i" and labels.min() < 0
@@ -69,7 +82,7 @@ def compact(labels: Array) -> tuple[Array, np.ndarray]:
         present = xp.unique(labels[labels != 0])
         rows = (xp.searchsorted(present, labels) + 1) * (labels != 0)
         return rows.astype(np.int32), np.insert(to_host(present), 0, 0)
-    if highest <= max(_SHORT_TABLE, labels.size >> 8):
+    if highest <= max(_SHORT_TABLE, labels.size // voxels_a_row):
         return labels.astype(np.int32, copy=False), np.arange(highest + 1)
     layout, occurs = Layout(labels), xp.zeros(highest + 1, bool)
     volume = layout.volume(labels, "labels", np.int32)
@@ -98,15 +111,15 @@ def by_label(
     return [names, *(how.reduceat(np.concatenate(parts)[order], starts) for how, parts in columns)]
 
 
-def label_counts(labels: Array) -> dict[int, int]:
-    """The size of each label that occurs, by rising label and without 0."""
+def label_sizes(labels: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that occur, rising and without 0, and the size of each."""
     volume = Layout(labels).volume(labels, "labels")
-    names, counts = np.arange(_FEW), sum(summarise(_few_in, volume))
-    if np.sum(counts) != volume.size:
-        census = Census(labels)
-        names, counts = census.labels, census.voxels
-    pairs = zip(names.tolist(), np.asarray(counts).tolist(), strict=True)
-    return {label: count for label, count in pairs if label and count}
+    # Classes are few and finely mixed, which suits counting each voxel. Objects are counted by their runs.
+    if volume.itemsize == 1 and (counts := np.sum(summarise(_few_in, volume), 0)).sum() == volume.size:
+        present = np.flatnonzero(counts[1:]) + 1
+        return present, counts[present]
+    census = Census(volume)
+    return census.labels, census.voxels
 
 
 def _few_in(chunk: Chunk) -> np.ndarray:
@@ -147,7 +160,7 @@ class Census:
 
 
 def _census_of(chunk: Chunk) -> tuple[np.ndarray, ...]:
-    rows, names = compact(chunk.arrays[0])
+    rows, names = compact(chunk.arrays[0], voxels_a_row=4)
     voxels, first = _counted(rows, len(names))
     (present,) = voxels.nonzero()
     return names[present].astype(label_type(chunk.arrays[0])), voxels[present], chunk.in_image(first[present])
@@ -161,8 +174,8 @@ def label_type(labels: Array) -> type:
 def _counted(rows: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The size and the first voxel of each row but 0."""
     xp = namespace(rows)
-    voxels, first = xp.zeros(count, np.float64), xp.full(count, rows.size, np.int64)
-    _count_runs(rows.shape, rows.shape, rows, voxels, first)
+    voxels, first = xp.zeros(count, np.int32), xp.full(count, rows.size, np.int64)
+    _count_runs(stretches(rows), rows.shape, rows, voxels, first)
     return to_host(voxels).astype(np.int64), to_host(first)
 
 
@@ -180,25 +193,39 @@ def _looked_up(table: Array, rows: Array) -> Array:
     return out
 
 
+def stretches(rows: Array) -> tuple[int, int, int]:
+    """The extent of a kernel whose items are the stretches of `run_ends`."""
+    return rows.shape[0], rows.shape[1], -(-rows.shape[2] // WORD)
+
+
 @helper
-def run_length(p: int, x: int, width: int, rows: Ints) -> int:
-    """How many voxels of one object start here along the fastest axis, or 0 if this is not a start."""
-    length = 0
-    if rows[p] != 0 and (x & (_SEGMENT - 1) == 0 or rows[p - 1] != rows[p]):
-        room = min(width - x, _SEGMENT - (x & (_SEGMENT - 1)))
-        while length < room and rows[p + length] == rows[p]:
-            length += 1
-    return length
+def run_ends(p: int, x: int, shape: Constants, rows: Ints) -> i64:
+    """For the stretch of a row that starts here, a bit for each voxel that ends a run of one label."""
+    size = min(shape[2] - x, WORD)
+    changes = scratch(i32, WORD)
+    if p + WORD < shape[0] * shape[1] * shape[2]:  # a loop of constant length is far quicker
+        for k in range(WORD):
+            changes[k] = rows[p + k] ^ rows[p + k + 1]
+    else:
+        for k in range(WORD):
+            changes[k] = rows[p + k] ^ rows[p + k + 1] if k + 1 < size else 0
+    last = i64(1) << (size - 1)
+    return (nonzero_bits(changes, 0) & (last - 1)) | last
 
 
-@kernel(grain=1 << 16)
-def _count_runs(z: int, y: int, x: int, shape: Constants, rows: Ints, voxels: Numbers, first: Ints) -> None:
-    p = (z * shape[1] + y) * shape[2] + x
-    length = run_length(p, x, shape[2], rows)
-    if length > 0:
-        atomic_add(voxels, rows[p], f64(length))
-        if p < first[rows[p]]:
-            atomic_min(first, rows[p], p)
+@kernel(grain=1 << 11)
+def _count_runs(z: int, y: int, nth: int, shape: Constants, rows: Ints, voxels: Ints, first: Ints) -> None:
+    origin = i64((z * shape[1] + y) * shape[2] + nth * WORD)
+    ends = run_ends(origin, nth * WORD, shape, rows)
+    p = origin
+    while ends != 0:
+        stop = origin + lowest_bit(ends) + 1
+        if rows[p] != 0:
+            atomic_add(voxels, rows[p], i32(stop - p))
+            if p < first[rows[p]]:
+                atomic_min(first, rows[p], p)
+        p = stop
+        ends &= ends - 1
 
 
 @kernel(grain=1 << 17)

@@ -1,70 +1,80 @@
-"""Erosion and dilation of C-ordered boolean volumes by small balls, with radii in voxels.
+"""Erosion and dilation by a ball, with one radius in voxels or one for each axis.
 
 The image's edge neither erodes nor dilates.
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from imgpipe.compute import Array, kernel, namespace
-from imgpipe.compute.language import Constants, Flags, u8
-from imgpipe.ops.grid import Padded, inner_index, is_inner, padded_index
+from imgpipe.chunks import along_axis, fuses, local
+from imgpipe.compute import Array
+from imgpipe.ops.distance import distance
+from imgpipe.ops.grid import Layout
+from imgpipe.ops.lines import filtered
 
-MAX_REACH = 15  # squared distances are bytes
-_FAR = u8(254)
-_RING = u8(255)
+type Radii = float | Sequence[float]
+
+_BYTE_REACH = 15  # up to which squared distances fit a byte
+_MOST_STEPS = 200  # along all axes. Past that, the distance transform is quicker.
+_ROUNDING = 1 + 1e-6  # so that a ball holds the voxels that lie exactly on its surface
+
+
+def dilate(mask: Array, radii: Radii) -> Array:
+    return _swept(mask, _per_axis(radii, mask), grows=True)
+
+
+def erode(mask: Array, radii: Radii) -> Array:
+    return _swept(mask, _per_axis(radii, mask), grows=False)
+
+
+def close(mask: Array, radii: Radii) -> Array:
+    return erode(dilate(mask, radii), radii)
 
 
 def squared_distance(mask: Array, reach: float, to: bool = True) -> Array:
-    """The squared distance to the nearest voxel equal to `to`: exact up to `reach`, and larger past it."""
-    if reach > MAX_REACH:
-        raise ValueError(f"The reach is {reach}, but can be at most {MAX_REACH} voxels.")
-    xp, grid = namespace(mask), Padded(mask.shape)
-    current, spare = xp.empty(grid.size, np.uint8), xp.empty(grid.size, np.uint8)
-    _seed(grid.shape, grid.inner, grid.margins, to, mask, current, spare)
-    for stride, margin in zip(grid.strides, grid.margins, strict=True):
-        # Successive odd numbers add up to the squares.
-        for step in range(math.floor(reach) * margin):
-            _step(grid.span, grid.origin, stride, u8(2 * step + 1), current, spare)
-            current, spare = spare, current
-    return grid.inside(current).copy()
+    """To the nearest voxel equal to `to`, in bytes: exact up to `reach`, and larger past it."""
+    if reach > _BYTE_REACH:
+        raise ValueError(f"The reach is {reach}, but can be at most {_BYTE_REACH} voxels.")
+    costs = np.arange(math.floor(reach * _ROUNDING) + 1) ** 2
+    return _cheapest(local(partial(_bytes_from, to), mask, dtype=np.uint8), [costs] * mask.ndim)
 
 
-def dilate(mask: Array, radius: float) -> Array:
-    return squared_distance(mask, radius) <= math.floor(radius**2)
+def _per_axis(radii: Radii, mask: Array) -> list[float]:
+    return np.broadcast_to(radii, mask.ndim).tolist()
 
 
-def erode(mask: Array, radius: float) -> Array:
-    return squared_distance(mask, radius, to=False) > math.floor(radius**2)
+def _swept(mask: Array, radii: list[float], grows: bool) -> Array:
+    if not min(radii):
+        return mask
+    reaches = [math.floor(radius * _ROUNDING) for radius in radii]
+    if fuses(mask, reaches):
+        return local(partial(_swept, radii=radii, grows=grows), mask, dtype=bool, halo=reaches)
+    limit: np.generic = np.float32(_ROUNDING)
+    if min(radii) == max(radii) <= _BYTE_REACH:
+        gaps, limit = squared_distance(mask, radii[0], grows), np.uint8(radii[0] ** 2 * _ROUNDING)
+    elif sum(reaches) <= _MOST_STEPS:
+        costs = [(np.arange(reach + 1) / radius) ** 2 for reach, radius in zip(reaches, radii, strict=True)]
+        gaps = _cheapest((~mask if grows else mask) * np.float32(2), costs)
+    else:
+        gaps = distance(~mask if grows else mask, [1 / radius for radius in radii])
+    return gaps <= limit if grows else gaps > limit
 
 
-def close(mask: Array, radius: float) -> Array:
-    return erode(dilate(mask, radius), radius)
+def _bytes_from(to: bool, mask: Array) -> Array:
+    """0 where the mask equals `to`, and 255 elsewhere."""
+    gaps = (~mask).view(np.uint8)
+    return np.negative(gaps, out=gaps) if to else np.subtract(gaps, np.uint8(1), out=gaps)
 
 
-@kernel(grain=1 << 16)
-def _seed(
-    z: int,
-    y: int,
-    x: int,
-    inner: Constants,
-    margins: Constants,
-    to: int,
-    mask: Flags,
-    first: Flags,
-    second: Flags,
-) -> None:
-    value = _RING
-    if is_inner(z, y, x, inner, margins):
-        value = u8(0) if mask[inner_index(z, y, x, inner, margins)] == u8(to) else _FAR
-    p = padded_index(z, y, x, inner, margins)
-    first[p] = value
-    second[p] = value
-
-
-@kernel(grain=1 << 19)
-def _step(i: int, origin: int, stride: int, cost: u8, source: Flags, out: Flags) -> None:
-    p = i + origin
-    through = u8(min(min(source[p - stride], source[p + stride]), u8(_FAR - cost)) + cost)
-    out[p] = _RING if source[p] == _RING else min(source[p], through)
+def _cheapest(starts: Array, costs: Sequence[np.ndarray]) -> Array:
+    """The least of any voxel's start plus the cost of moving from it, which is a table for each axis."""
+    layout = Layout(starts)
+    volume = layout.volume(starts, "mask")
+    for axis, table in zip(layout.axes, costs, strict=True):
+        table = table[: volume.shape[axis]]
+        moved = partial(filtered, axis=axis, rule="envelope", weights=table)
+        volume = along_axis(moved, volume, axis, len(table) - 1, volume.dtype)
+    return layout.restore(volume)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe.chunks import Chunk, local, thin_out
-from imgpipe.compute import Array, batch_size, kernel, namespace, to_host
-from imgpipe.compute.language import Floats, Ints, f32, i64
+from imgpipe.compute import Array, batch_size, helper, kernel, namespace, to_host
+from imgpipe.compute.language import Floats, Ints, f32, i32, i64
 from imgpipe.compute.maths import is_finite
 from imgpipe.ops.grid import Layout, as_float32, flat
 from imgpipe.ops.histogram import Histogram, histogram
@@ -30,7 +30,8 @@ _LEAST_SKEWNESS = 0.15
 _ABOVE_WHITE = 4
 _LEAST_EDGE = 0.005
 # Moments are summed as whole numbers of such parts of 1, so that no way of cutting the image changes them.
-_GRAINS = f32(2**50)
+_HALF_BITS = 25
+_GRAINS = 1 << 2 * _HALF_BITS
 _LONGEST_SPAN = 4096  # of terms up to 1, whose sum then fits 63 bits
 
 
@@ -80,7 +81,7 @@ def _bands(volume: Array, spacing: Sequence[float]) -> Iterator[_Band]:
         halo = tuple(sum(map(gaussian_reach, along)) for along in zip(*blurs, strict=True))
         volume, reports = thin_out(partial(_octave, blurs), volume, tuple(steps.tolist()), np.float32, halo)
         for totals in zip(*reports, strict=True):
-            square, cube = (sum(parts) / float(_GRAINS) / voxels for parts in zip(*totals, strict=True))
+            square, cube = (sum(parts) / _GRAINS / voxels for parts in zip(*totals, strict=True))
             cell = np.maximum(2 * sigma / sizes, 1)  # the voxels that one independent sample spans
             white = square * cell.prod() * thinned if white is None else white
             chance = _SIGNIFICANT * math.sqrt(cell.prod() / voxels)
@@ -127,6 +128,14 @@ def _moments(smooth: Array, smoother: Array) -> list[int]:
     return [(upper << 32) + lower for upper, lower in zip(high, low, strict=True)]
 
 
+@helper
+def _in_grains(value: f32) -> i64:
+    """In two halves, because vectors convert only to 32 bits."""
+    scaled = value * f32(1 << _HALF_BITS)
+    upper = i32(scaled)
+    return i64(upper) * (1 << _HALF_BITS) + i64(i32((scaled - f32(upper)) * f32(1 << _HALF_BITS)))
+
+
 @kernel(grain=16)
 def _sum_powers(
     nth: int, spans: int, span: int, size: int, smooth: Floats, smoother: Floats, sums: Ints
@@ -135,8 +144,7 @@ def _sum_powers(
     cubes = i64(0)
     for i in range(nth * span, min((nth + 1) * span, size)):
         band = smooth[i] - smoother[i]
-        square = band * band * _GRAINS
-        squares += i64(square)
-        cubes += i64(square * band)
+        squares += _in_grains(band * band)
+        cubes += _in_grains(band * band * band)
     sums[nth] = squares
     sums[spans + nth] = cubes

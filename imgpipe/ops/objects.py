@@ -24,7 +24,8 @@ from imgpipe.compute.language import (
 from imgpipe.compute.maths import is_finite
 from imgpipe.compute.threads import thread_count
 from imgpipe.ops.grid import Layout, as_float32
-from imgpipe.ops.labels import by_label, compact, label_type, run_length
+from imgpipe.ops.labels import by_label, compact, label_type, run_ends, stretches
+from imgpipe.ops.runs import WORD, lowest_bit
 
 UNIT_BALL = (1, 2, np.pi, 4 * np.pi / 3)  # its size, by the number of axes
 _MOMENTS = 10
@@ -67,9 +68,9 @@ def _sums_of(chunk: Chunk) -> tuple[np.ndarray, ...]:
     moments = xp.zeros((len(names), _MOMENTS), np.float64)
     sums = xp.zeros((len(channels), len(names), 3), np.float64)
     keys = xp.full((len(channels), len(names), 2), np.iinfo(np.int32).max, np.int32)
-    _sum_moments(rows.shape, rows.shape, chunk.start, rows, moments)
+    _sum_moments(stretches(rows), rows.shape, chunk.start, rows, moments)
     for channel, own_sums, own_keys in zip(channels, sums, keys, strict=True):
-        _sum_intensities(rows.shape, rows.shape, rows, as_float32(channel), own_sums, own_keys)
+        _sum_intensities(stretches(rows), rows.shape, rows, as_float32(channel), own_sums, own_keys)
     (present,) = moments[:, 0].nonzero()
     parts = moments, sums.swapaxes(0, 1), keys.swapaxes(0, 1)
     by_object = (to_host(each[present] if each.size else each[: len(present)]) for each in parts)
@@ -94,30 +95,37 @@ def principal_variances(covariances: np.ndarray) -> np.ndarray:
     return ((a + d)[:, None] / 2 + np.hypot((a - d) / 2, b)[:, None] * [1, -1]).clip(0)
 
 
-@kernel(grain=1 << 16)
+@kernel(grain=1 << 11)
 def _sum_moments(
-    k: int, j: int, i: int, shape: Constants, start: Constants, rows: Ints, sums: Numbers
+    z: int, y: int, nth: int, shape: Constants, start: Constants, rows: Ints, sums: Numbers
 ) -> None:
-    p = (k * shape[1] + j) * shape[2] + i
-    n = run_length(p, i, shape[2], rows)
-    if n > 0:
-        z = k + start[0]
-        y = j + start[1]
-        x = i + start[2]
-        # Sums of whole numbers are exact in float64, so their order does not matter.
-        at = i64(rows[p]) * _MOMENTS
-        along = n * x + ((n * (n - 1)) >> 1)
-        atomic_add(sums, at, f64(n))
-        atomic_add(sums, at + 2, f64(n * y))
-        atomic_add(sums, at + 3, f64(along))
-        atomic_add(sums, at + 7, f64(n * y * y))
-        atomic_add(sums, at + 8, f64(along * y))
-        atomic_add(sums, at + 9, f64(n * x * (x + n - 1)) + f64((n - 1) * n * (2 * n - 1)) / f64(6))
-        if z > 0:
-            atomic_add(sums, at + 1, f64(n * z))
-            atomic_add(sums, at + 4, f64(n * z * z))
-            atomic_add(sums, at + 5, f64(n * z * y))
-            atomic_add(sums, at + 6, f64(along * z))
+    origin = (z * shape[1] + y) * shape[2] + nth * WORD
+    ends = run_ends(origin, nth * WORD, shape, rows)
+    k = i64(0)
+    while ends != 0:
+        stop = lowest_bit(ends) + 1
+        if rows[origin + k] != 0:
+            x = start[2] + nth * WORD + k
+            _add_moments(start[0] + z, start[1] + y, x, stop - k, i64(rows[origin + k]) * _MOMENTS, sums)
+        k = stop
+        ends &= ends - 1
+
+
+@helper
+def _add_moments(z: int, y: int, x: int, n: int, at: int, sums: Numbers) -> None:
+    """Of a run of n voxels. Sums of whole numbers are exact in float64, so their order does not matter."""
+    along = n * x + ((n * (n - 1)) >> 1)
+    atomic_add(sums, at, f64(n))
+    atomic_add(sums, at + 2, f64(n * y))
+    atomic_add(sums, at + 3, f64(along))
+    atomic_add(sums, at + 7, f64(n * y * y))
+    atomic_add(sums, at + 8, f64(along * y))
+    atomic_add(sums, at + 9, f64(n * x * (x + n - 1)) + f64((n - 1) * n * (2 * n - 1)) / f64(6))
+    if z > 0:
+        atomic_add(sums, at + 1, f64(n * z))
+        atomic_add(sums, at + 4, f64(n * z * z))
+        atomic_add(sums, at + 5, f64(n * z * y))
+        atomic_add(sums, at + 6, f64(along * z))
 
 
 @helper
@@ -128,17 +136,29 @@ def _lower(keys: Ints, at: int, value: f32) -> None:
         atomic_min(keys, at, key)
 
 
-@kernel(grain=1 << 16)
+@kernel(grain=1 << 11)
 def _sum_intensities(
-    z: int, y: int, x: int, shape: Constants, rows: Ints, values: Floats, sums: Numbers, keys: Ints
+    z: int, y: int, nth: int, shape: Constants, rows: Ints, values: Floats, sums: Numbers, keys: Ints
 ) -> None:
-    p = (z * shape[1] + y) * shape[2] + x
+    origin = i64((z * shape[1] + y) * shape[2] + nth * WORD)
+    ends = run_ends(origin, nth * WORD, shape, rows)
+    p = origin
+    while ends != 0:
+        stop = origin + lowest_bit(ends) + 1
+        if rows[p] != 0:
+            _add_intensities(p, stop, i64(rows[p]), values, sums, keys)
+        p = stop
+        ends &= ends - 1
+
+
+@helper
+def _add_intensities(start: int, stop: int, row: int, values: Floats, sums: Numbers, keys: Ints) -> None:
     count = 0
     total = f64(0)
     squares = f64(0)
     least = f32(0)
     most = f32(0)
-    for q in range(p, p + run_length(p, x, shape[2], rows)):
+    for q in range(start, stop):
         value = values[q]
         if is_finite(value):
             least = min(least, value) if count > 0 else value
@@ -147,7 +167,6 @@ def _sum_intensities(
             total += f64(value)
             squares += f64(value) * f64(value)
     if count > 0:
-        row = i64(rows[p])
         atomic_add(sums, 3 * row, f64(count))
         atomic_add(sums, 3 * row + 1, total)
         atomic_add(sums, 3 * row + 2, squares)

@@ -1,32 +1,54 @@
 """Separable resampling of C-ordered volumes."""
 
+import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from imgpipe.compute import Array, kernel, namespace
-from imgpipe.compute.language import Constants, Floats, Ints, Numbers, f32
+from imgpipe.compute import Array, Kernel, batch_size, helper, kernel, namespace
+from imgpipe.compute.language import Constants, Floats, Ints, Numbers, f32, scratch
 from imgpipe.compute.maths import is_finite
 from imgpipe.ops.grid import strides_of
 
 
-def resample(volume: Array, positions: Sequence[np.ndarray], blur: Sequence[float] = (0, 0, 0)) -> Array:
+def resample(
+    volume: Array,
+    positions: Sequence[np.ndarray],
+    blur: Sequence[float] = (0, 0, 0),
+    spread_nan: bool = False,
+) -> Array:
     """Sample on a grid of fractional indices, through a Gaussian of `blur` voxels or else linearly.
 
-    NaN and infinite voxels count as 0.
+    NaN and infinite voxels count as 0, or with `spread_nan` spoil the results that they have a share in.
     """
-    xp = namespace(volume)
-    # The axis that shrinks most goes first, to leave the least work for the others.
-    for axis in sorted(
-        range(3), key=lambda axis: (round(len(positions[axis]) / volume.shape[axis], 1), -axis)
-    ):
-        first, weights = _taps(positions[axis], volume.shape[axis], blur[axis])
-        shape = (*volume.shape[:axis], len(first), *volume.shape[axis + 1 :])
-        out = xp.empty(shape, np.float32)
-        taps = xp.asarray(first), xp.asarray(weights), weights.shape[1]
-        _filter_axis(shape, shape, axis, strides_of(volume.shape), *taps, volume, out)
+    xp, block = namespace(volume), batch_size(volume)
+    growths = [round(len(along) / length, 1) for along, length in zip(positions, volume.shape, strict=True)]
+    # The axis that shrinks most goes first. Of equals, the slow pass along rows meets the fewest of them.
+    for axis in sorted(range(3), key=lambda axis: (growths[axis], axis if growths[axis] < 1 else -axis)):
+        length = volume.shape[axis]
+        if spread_nan and not blur[axis] and np.array_equal(positions[axis], np.arange(length)):
+            continue
+        first, weights = _taps(positions[axis], length, blur[axis])
+        outer, inner = math.prod(volume.shape[:axis]), math.prod(volume.shape[axis + 1 :])
+        out = xp.empty((*volume.shape[:axis], len(first), *volume.shape[axis + 1 :]), np.float32)
+        taps = weights.shape[1], xp.asarray(first), xp.asarray(weights), not spread_nan
+        if inner == 1:
+            _along_rows((1, outer, len(first)), length, len(first), *taps, volume, out)
+        else:
+            extent = outer, len(first), -(-inner // block)
+            _across_rows(block)(extent, length, len(first), inner, *taps, volume, out)
         volume = out
     return volume
+
+
+def picked(volume: Array, indices: Sequence[np.ndarray]) -> Array:
+    """As `volume[np.ix_(*indices)]`, which takes several times as long."""
+    xp = namespace(volume)
+    out = xp.empty(tuple(map(len, indices)), volume.dtype)
+    offsets = (xp.asarray(along * n) for along, n in zip(indices, strides_of(volume.shape), strict=True))
+    _pick(out.shape, out.shape, *offsets, volume, out)
+    return out
 
 
 def _taps(positions: np.ndarray, length: int, blur: float) -> tuple[np.ndarray, np.ndarray]:
@@ -43,25 +65,78 @@ def _taps(positions: np.ndarray, length: int, blur: float) -> tuple[np.ndarray, 
     return first, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
+@helper
+def _share(weight: f32, value: f32, skips_nan: int) -> f32:
+    return weight * value if is_finite(value) or (skips_nan == 0 and weight != f32(0)) else f32(0)
+
+
 @kernel()
-def _filter_axis(
+def _along_rows(
+    _: int,
+    row: int,
+    x: int,
+    length: int,
+    count: int,
+    taps: int,
+    first: Ints,
+    weights: Floats,
+    skips_nan: int,
+    volume: Numbers,
+    out: Floats,
+) -> None:
+    p = row * length + first[x]
+    total = _share(weights[x * taps], f32(volume[p]), skips_nan)
+    if taps == 2:  # written out, for a loop would take twice as long
+        total += _share(weights[2 * x + 1], f32(volume[p + 1]), skips_nan)
+    else:
+        for tap in range(1, taps):
+            total += _share(weights[x * taps + tap], f32(volume[p + tap]), skips_nan)
+    out[row * count + x] = total
+
+
+@cache
+def _across_rows(block: int) -> Kernel:
+    @kernel(grain=1 << 7)
+    def across_rows(
+        z: int,
+        y: int,
+        nth: int,
+        length: int,
+        count: int,
+        inner: int,
+        taps: int,
+        first: Ints,
+        weights: Floats,
+        skips_nan: int,
+        volume: Numbers,
+        out: Floats,
+    ) -> None:
+        size = 1
+        if block > 1:
+            size = min(block, inner - nth * block)
+        totals = scratch(f32, block)
+        for k in range(size):
+            totals[k] = f32(0)
+        for tap in range(taps):
+            p = (z * length + first[y] + tap) * inner + nth * block
+            for k in range(size):
+                totals[k] += _share(weights[y * taps + tap], f32(volume[p + k]), skips_nan)
+        for k in range(size):
+            out[(z * count + y) * inner + nth * block + k] = totals[k]
+
+    return across_rows
+
+
+@kernel(grain=1 << 16)
+def _pick(
     z: int,
     y: int,
     x: int,
     shape: Constants,
-    axis: int,
-    strides: Constants,
-    first: Ints,
-    weights: Floats,
-    taps: int,
+    planes: Ints,
+    rows: Ints,
+    columns: Ints,
     volume: Numbers,
-    out: Floats,
+    out: Numbers,
 ) -> None:
-    along = z if axis == 0 else y if axis == 1 else x
-    stride = strides[0] if axis == 0 else strides[1] if axis == 1 else 1
-    source = z * strides[0] + y * strides[1] + x + (first[along] - along) * stride
-    total = f32(0)
-    for tap in range(taps):
-        value = f32(volume[source + tap * stride])
-        total += weights[along * taps + tap] * (value if is_finite(value) else f32(0))
-    out[(z * shape[1] + y) * shape[2] + x] = total
+    out[(z * shape[1] + y) * shape[2] + x] = volume[planes[z] + rows[y] + columns[x]]

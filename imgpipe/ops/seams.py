@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from imgpipe.chunks import Chunk
-from imgpipe.compute import Array, helper, kernel, namespace, to_host
-from imgpipe.compute.language import Ints, i32, i64
+from imgpipe.compute import Array, kernel, namespace, to_host
+from imgpipe.compute.language import Ints, i64
 from imgpipe.ops.grid import overlap
+from imgpipe.ops.union_find import unite
 
 
 def seam_points(chunk: Chunk, depths: Array, outside: object) -> np.ndarray:
@@ -53,18 +54,6 @@ def groups_of(
 @kernel()
 def _unite_pairs(_: int, pairs: int, first: Ints, second: Ints, count: int, parent: Ints) -> None:
     for k in range(pairs):
-        one = root_of(i64(first[k]), parent)
-        other = root_of(i64(second[k]), parent)
-        parent[max(one, other)] = i32(min(one, other))
+        unite(i64(first[k]), i64(second[k]), parent)
     for part in range(count):
         parent[part] = parent[parent[part]]
-
-
-@helper
-def root_of(node: i64, parent: Ints) -> i64:
-    """For one thread, which shortens the path as it goes."""
-    top = node
-    while parent[top] != top:
-        parent[top] = parent[parent[top]]
-        top = i64(parent[top])
-    return top

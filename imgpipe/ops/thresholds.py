@@ -1,5 +1,6 @@
 """Thresholds. Objects are the values above them, and a histogram needs at least two levels."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -96,6 +97,13 @@ def _splits(histogram: Histogram) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     sums = (histogram.counts * (histogram.levels - histogram.levels[0])).cumsum()
     below, above = np.maximum(counts[:-1], 1), np.maximum(counts[-1] - counts[:-1], 1)
     return counts[:-1] / counts[-1], sums[:-1] / below, (sums[-1] - sums[:-1]) / above
+
+
+def exceeding(image: Array, level: float) -> Array:
+    """Integers are compared as they are, which saves converting each."""
+    if image.dtype.kind in "iu" and np.iinfo(image.dtype).min <= level <= np.iinfo(image.dtype).max:
+        return image > image.dtype.type(math.floor(level))
+    return image > level
 
 
 def above(values: Array, reference: Array, factor: float, offset: float) -> Array:

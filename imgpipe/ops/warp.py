@@ -9,6 +9,7 @@ from imgpipe.compute import Array, Kernel, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Floats, Ints, Numbers, f32, i64, scratch
 from imgpipe.compute.maths import is_finite
 from imgpipe.ops.grid import Layout, as_float32, strides_of
+from imgpipe.ops.resample import picked, resample
 
 _ON_A_VOXEL = f32(1e-3)
 
@@ -26,11 +27,35 @@ def warp(image: Array, matrix: np.ndarray, shape: Sequence[int], nearest: bool, 
     padded = np.zeros((image.ndim + 1, image.ndim + 2))
     padded[:-1, :-2], padded[:-1, -2] = matrix[:, :-1], matrix[:, -1]
     terms = padded[np.ix_(order, [*order, -2])]
-    out = xp.full(layout.per_axis(shape, 1), outside, volume.dtype)
-    source, target = (each.view(f"u{each.itemsize}") if nearest else each for each in (volume, out))
-    geometry = volume.shape, strides_of(volume.shape), tuple(terms.ravel().tolist())
-    _sampler(nearest)(out.shape, out.shape, *geometry, source, target)
-    return layout.restore(out)
+    lengths, source = layout.per_axis(shape, 1), volume.view(f"u{volume.itemsize}") if nearest else volume
+    steps = terms[:, :3].diagonal()
+    if np.abs(terms[:, :3] - np.diag(steps)).max() * max(shape) < _ON_A_VOXEL:
+        positions = [
+            n + step * np.arange(count) for n, step, count in zip(terms[:, 3], steps, lengths, strict=True)
+        ]
+        out = _along_axes(source, positions, nearest, outside)
+    else:
+        out = xp.full(lengths, outside, source.dtype)
+        geometry = volume.shape, strides_of(volume.shape), tuple(terms.ravel().tolist())
+        _sampler(nearest)(lengths, lengths, *geometry, source, out)
+    return layout.restore(out.view(volume.dtype))
+
+
+def _along_axes(volume: Array, positions: Sequence[np.ndarray], nearest: bool, outside: float) -> Array:
+    """For grids whose axes are parallel, which takes a tenth of the time."""
+    if nearest:
+        lengths = zip(positions, volume.shape, strict=True)
+        # A position halfway between two voxels must go the same way whatever its rounding.
+        out = picked(volume, [(at + 0.5 + 1e-6).clip(0, n - 1).astype(np.int64) for at, n in lengths])
+    else:
+        snapped = [np.where(abs(at - at.round()) < _ON_A_VOXEL, at.round(), at) for at in positions]
+        out = resample(volume, snapped, spread_nan=True)
+        out = out.copy() if out is volume else out
+    for axis, (at, length) in enumerate(zip(positions, volume.shape, strict=True)):
+        (past,) = (abs(at - (length - 1) / 2) > length / 2 + _ON_A_VOXEL).nonzero()
+        if past.size:
+            out[(slice(None),) * axis + (namespace(out).asarray(past),)] = outside
+    return out
 
 
 @helper

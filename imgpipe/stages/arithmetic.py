@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 
 from imgpipe.compute import namespace
-from imgpipe.ops.grid import as_float32
 from imgpipe.stages.declare import stage
 from imgpipe.values import Image
 
@@ -25,9 +24,7 @@ def arithmetic(
     """
     xp, real = namespace(image.data), np.result_type(image.data.dtype, other.data.dtype, np.float32)
     with np.errstate(all="ignore"):
-        result = getattr(xp, operation)(
-            image.data.astype(real, copy=False), other.data.astype(real, copy=False)
-        )
+        result = getattr(xp, operation)(image.data, other.data, dtype=real)
     return image.with_data(
         xp.where(other.data == 0, real.type("nan"), result) if operation == "divide" else result
     )
@@ -43,4 +40,6 @@ def rescale(image: Image, factor: float = 1.0, offset: float = 0.0) -> Image:
         offset: What to add after that.
     """
     with np.errstate(all="ignore"):
-        return image.with_data(as_float32(image.data) * np.float32(factor) + np.float32(offset))
+        result = namespace(image.data).multiply(image.data, np.float32(factor), dtype=np.float32)
+        result += np.float32(offset)
+    return image.with_data(result)

@@ -10,7 +10,7 @@ from pydantic import Field
 from imgpipe import chunks, ops
 from imgpipe.compute import namespace
 from imgpipe.errors import DataError
-from imgpipe.ops.grid import as_float32
+from imgpipe.ops.grid import as_float32, count_undefined
 from imgpipe.stages.declare import stage
 from imgpipe.values import AnyImage, Image, Mask, Table
 from imgpipe.values.image import LEADING_AXES, channels_of
@@ -129,8 +129,13 @@ def project(
 def _reduced(data: np.ndarray, axis: int, method: str) -> np.ndarray:
     """The axis stays, with a length of one."""
     xp, is_extreme = namespace(data), method in ("max", "min")
-    if data.dtype.kind != "f" or not (missing := xp.isnan(data)).any():
-        result = getattr(data, method)(axis, keepdims=True, **({} if is_extreme else {"dtype": np.float64}))
+    is_exact = data.dtype.kind != "f" and data.shape[axis] << 8 * data.itemsize <= 1 << 24  # in float32
+    summing = {} if is_extreme else {"dtype": np.float32 if is_exact else np.float64}
+    with np.errstate(invalid="ignore"):
+        result = getattr(data, "sum" if method == "mean" else method)(axis, keepdims=True, **summing)
+    if not count_undefined(result) or not (missing := xp.isnan(data)).any():
+        if method == "mean":
+            result /= data.shape[axis]
         return result if is_extreme else as_float32(result)
     present = (~missing).sum(axis, keepdims=True)
     filled = xp.where(missing, data.dtype.type({"max": -np.inf, "min": np.inf}.get(method, 0)), data)

@@ -10,7 +10,9 @@ from imgpipe.chunks import local
 from imgpipe.compute import namespace, to_host
 from imgpipe.errors import DataError, UsageError, warn
 from imgpipe.ops import denoise, separable
-from imgpipe.ops.grid import as_float32, count, count_undefined
+from imgpipe.ops import median as medians
+from imgpipe.ops.gradient import steepness
+from imgpipe.ops.grid import as_float32, as_narrow, count, count_undefined
 from imgpipe.ops.histogram import histogram
 from imgpipe.stages.declare import stage
 from imgpipe.values import Image, Length, Mask
@@ -40,7 +42,7 @@ def median(image: Image, radius: Length = Length(1)) -> Image:
         image: The image.
         radius: The ball's radius.
     """
-    return image.with_data(denoise.median(image.data, radius.voxels(image)))
+    return image.with_data(medians.median(image.data, radius.voxels(image)))
 
 
 @stage(halo=1)
@@ -76,16 +78,8 @@ def gradient_magnitude(image: Image, sigma: Length = Length(1)) -> Image:
         sigma: The blur to apply first.
     """
     smooth = separable.gaussian(image.data, sigma.voxels(image))
-    return image.with_data(local(partial(_steepness, image.square_spacing), smooth, dtype=np.float32, halo=1))
-
-
-def _steepness(spacing: tuple[float, ...], smooth: np.ndarray) -> np.ndarray:
-    xp = namespace(smooth)
-    squares = xp.zeros_like(smooth)
-    for axis, size in enumerate(spacing):
-        if smooth.shape[axis] > 1:
-            squares += xp.square(xp.gradient(smooth, size, axis=axis))
-    return xp.sqrt(squares)
+    slopes = partial(steepness, spacing=image.square_spacing)
+    return image.with_data(local(slopes, smooth, dtype=np.float32, halo=1))
 
 
 @stage(lazy=True)
@@ -96,10 +90,10 @@ def subtract_background(image: Image, radius: Length) -> Image:
         image: The image, best smoothed first, since the background follows its darkest values.
         radius: Half the box's side. It must exceed the objects' radius.
     """
-    values, radii = as_float32(image.data), radius.voxels(image)
+    values, radii = as_narrow(image.data), radius.voxels(image)
     background = separable.box_extreme(separable.box_extreme(values, radii, "min"), radii, "max")
     with np.errstate(invalid="ignore"):
-        return image.with_data(values - background)
+        return image.with_data(as_float32(values - background))
 
 
 @stage(lazy=True)

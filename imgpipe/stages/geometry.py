@@ -13,8 +13,9 @@ from imgpipe.ops.separable import gaussian
 from imgpipe.ops.warp import warp
 from imgpipe.stages.declare import stage
 from imgpipe.values import AnyImage, Image, Length, Mask
+from imgpipe.values.length import MAX_VOXELS
 
-_MAX_VOXELS = 1 << 32
+_LARGEST = 1 << 32
 
 
 @stage
@@ -32,8 +33,8 @@ def resample(image: AnyImage, spacing: Length) -> AnyImage:
     extent = np.abs(directions.T @ edges) @ image.shape
     thin = np.array(image.shape) == 1
     sizes[thin] = extent[thin]
-    if not sizes.all() or math.prod((extent / sizes).tolist()) > _MAX_VOXELS:
-        raise DataError(f"At that spacing the image would have over {_MAX_VOXELS:,} voxels. Check its unit.")
+    if not sizes.all() or math.prod((extent / sizes).tolist()) > _LARGEST:
+        raise DataError(f"At that spacing the image would have over {_LARGEST:,} voxels. Check its unit.")
     shape = np.maximum(np.rint(extent / sizes), 1).astype(int)
     affine = image.affine.copy()
     affine[:3, :rank] = directions * sizes
@@ -140,7 +141,7 @@ def _sampled(image: Image, matrix: np.ndarray, shape: tuple[int, ...], outside: 
     if image.kind != "intensity":
         return warp(image.data, matrix, shape, nearest=True)
     # Shrinking blurs first, so that fine detail does not alias.
-    sigmas = ((np.linalg.norm(matrix[:, :-1], axis=1) - 1) / 2).clip(0, image.shape)
+    sigmas = ((np.linalg.norm(matrix[:, :-1], axis=1) - 1) / 2).clip(0, np.minimum(image.shape, MAX_VOXELS))
     return warp(gaussian(image.data, sigmas.tolist()), matrix, shape, nearest=False, outside=outside)
 
 

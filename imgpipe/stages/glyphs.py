@@ -35,15 +35,15 @@ def object_stack(
         size: The side of an item. An object that does not fit is shrunk.
         axis: The axis to sum a 3D object along. The slices are z in a TIFF, and k in a scan.
     """
-    voxels = projections.Voxels(objects_of(labels), image.data if image else None)
-    if not len(voxels.labels):
+    objects = projections.ObjectSums(objects_of(labels), image.data if image else None)
+    if not len(objects.labels):
         raise DataError("The labels are empty, so there is no object to stack.")
-    if len(voxels.labels) * size * size > _MOST_STACK_PIXELS:
+    if len(objects.labels) * size * size > _MOST_STACK_PIXELS:
         raise DataError(
-            f"{len(voxels.labels):,} objects of {size} × {size} are over 2³¹ pixels. Lower STEP.size."
+            f"{len(objects.labels):,} objects of {size} × {size} are over 2³¹ pixels. Lower STEP.size."
         )
-    squares = voxels.squares(_planes(labels, axis)[-2:], size)
-    return replace(stack_of(squares), items=Table({"object": voxels.labels}))
+    squares = objects.squares(_planes(labels, axis)[-2:], size)
+    return replace(stack_of(squares), items=Table({"object": objects.labels}))
 
 
 @stage

@@ -8,15 +8,11 @@ from imgpipe.errors import warn
 from imgpipe.ops import components
 from imgpipe.ops import distance as distances
 from imgpipe.ops.grid import Layout, count
+from imgpipe.ops.morphology import dilate, erode
 from imgpipe.stages.declare import stage
 from imgpipe.values import Image, Length, Mask
 
-_STEPS = {
-    "erode": [distances.erode],
-    "dilate": [distances.dilate],
-    "open": [distances.erode, distances.dilate],
-    "close": [distances.dilate, distances.erode],
-}
+_STEPS = {"erode": [erode], "dilate": [dilate], "open": [erode, dilate], "close": [dilate, erode]}
 
 
 @stage(lazy=True)
@@ -28,7 +24,7 @@ def morphology(
     Args:
         mask: The mask.
         operation: Opening removes what is thinner than the ball, and closing fills such gaps.
-        radius: The ball's radius. A large one takes no longer than a small one.
+        radius: The ball's radius.
     """
     data = mask.data
     for step in _STEPS[operation]:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from imgpipe.errors import warn
 from imgpipe.ops import projections, scores
-from imgpipe.ops.labels import label_counts
+from imgpipe.ops.labels import label_sizes
 from imgpipe.ops.objects import UNIT_BALL, Objects, principal_variances
 from imgpipe.stages.declare import stage
 from imgpipe.stages.objects import objects_of
@@ -30,12 +30,14 @@ def volumes(
         column: The heading of the column that names them.
         note: A remark to show beside the table in the report.
     """
-    counts = dict.fromkeys(range(1, len(labels.names) + 1), 0) | label_counts(labels.data)
-    names = [labels.names[n - 1] if 0 < n <= len(labels.names) else n for n in counts]
+    found, sizes = label_sizes(labels.data)
+    is_named, named = (found > 0) & (found <= len(labels.names)), np.zeros(len(labels.names), np.int64)
+    named[found[is_named] - 1] = sizes[is_named]
+    names, counts = [*labels.names, *found[~is_named].tolist()], np.append(named, sizes[~is_named])
     voxel = labels.voxel_ml
     if voxel is None:
         warn(f"Volumes are left empty: the image {'is not 3D' if labels.unit else 'has no voxel size'}.")
-    millilitres = [voxel and float(f"{count * voxel:.9g}") for count in counts.values()]
+    millilitres = [None] * len(names) if voxel is None else _rounded(counts * voxel, digits=9)
     return Table({column: names, "ml": millilitres}, {"ml": "mL"}, note)
 
 
@@ -77,9 +79,9 @@ def profiles(image: Image, labels: Labels | None = None) -> Table:
     """
     normals = dict(zip(image.axes, np.eye(len(image.shape), dtype=int).tolist(), strict=True))
     normals |= {"diagonals": [-1, 1], "antidiagonals": [1, 1]} if len(image.shape) == 2 else {}
-    voxels = labels and projections.Voxels(objects_of(labels), image.data)
+    objects = labels and projections.ObjectSums(objects_of(labels), image.data)
     parts = [
-        voxels.profiles(n) if voxels else projections.image_profile(image.data, n) for n in normals.values()
+        objects.profiles(n) if objects else projections.image_profile(image.data, n) for n in normals.values()
     ]
     owners, positions, sums = map(np.concatenate, zip(*parts, strict=True))
     axes = np.repeat(list(normals), [len(part.sums) for part in parts])
@@ -132,10 +134,10 @@ def _size_and_shape(objects: Objects, labels: Labels) -> tuple[np.ndarray, dict[
     }
 
 
-def _rounded(values: np.ndarray) -> list[float | None]:
-    """To the digits that both devices agree on, with None for NaN."""
+def _rounded(values: np.ndarray, digits: int = _DIGITS) -> list[float | None]:
+    """By default to the digits that both devices agree on, with None for NaN."""
     values = values.astype(np.float64)
     sizes = np.abs(values, out=np.ones_like(values), where=np.isfinite(values) & (values != 0))
-    factors = 10.0 ** (_DIGITS - 1 - np.floor(np.log10(sizes))).clip(0, 60)
+    factors = 10.0 ** (digits - 1 - np.floor(np.log10(sizes))).clip(0, 60)
     listed = (np.rint(values * factors) / factors).tolist()
     return [None if math.isnan(value) else value for value in listed] if np.isnan(values).any() else listed

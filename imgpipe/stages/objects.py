@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from imgpipe import ops
-from imgpipe.compute import namespace
 from imgpipe.errors import warn
+from imgpipe.ops.grid import filled_like
 from imgpipe.ops.labels import Census, connected_components
 from imgpipe.ops.object_size import typical_radius
 from imgpipe.ops.objects import UNIT_BALL
@@ -115,8 +115,9 @@ def select_labels(labels: Labels, keep: int | list[int]) -> Mask:
         labels: The labels.
         keep: One label, or a list.
     """
-    chosen = namespace(labels.data).zeros_like(labels.data, bool)
-    for number in keep if isinstance(keep, list) else [keep]:
+    numbers = keep if isinstance(keep, list) else [keep]
+    chosen = labels.data == numbers[0] if numbers else filled_like(labels.data, False, bool)
+    for number in numbers[1:]:
         chosen |= labels.data == number
     return labels.with_data(chosen, "mask")
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from imgpipe import ops
 from imgpipe.chunks import local, stack
 from imgpipe.compute import Array, namespace
-from imgpipe.ops.labels import label_counts
+from imgpipe.ops.labels import label_sizes
 from imgpipe.ops.level_sets.refining import MOST_SMOOTHING
 from imgpipe.stages.declare import stage
 from imgpipe.values import Image, Labels, Length, Mask, Memberships
@@ -37,9 +37,10 @@ def confident_seeds(memberships: Memberships, above: Annotated[float, Field(ge=0
     """
 
     def seeds_in(*shares: Array) -> Array:
-        seeds = namespace(shares[0]).zeros_like(shares[0], dtype)
-        for label, share in enumerate(shares, start=1):
-            seeds += (share > np.float32(above)) * (seeds == 0) * dtype.type(label)
+        xp, limit = namespace(shares[0]), np.float32(above)
+        seeds = (shares[0] > limit).view(np.uint8).astype(dtype, copy=False)
+        for label, share in enumerate(shares[1:], start=2):
+            xp.maximum(seeds, (share > limit).view(np.uint8) * dtype.type(label), out=seeds)
         return seeds
 
     dtype = np.min_scalar_type(len(memberships.data))
@@ -70,7 +71,7 @@ def random_walker(image: list[Image], seeds: Labels, mask: Mask | None = None, b
         channel_axis=0 if len(channels) > 1 else None,
         standardise=True,
     )
-    seeded = [label for label in label_counts(seeds.data) if label > 0]
+    seeded = [label for label in label_sizes(seeds.data)[0].tolist() if label > 0]
     names = tuple(seeds.names[n - 1] if n <= len(seeds.names) else str(n) for n in seeded)
     return Walk(seeds.with_data(found.labels), first.with_data(found.probabilities, "memberships", names))
 

@@ -48,7 +48,8 @@ def threshold(
                 level = max(level, thresholds.noise_ceiling(values, above_noise))
     if level is None or (scale and radius_in(scale) is None):
         return image.with_data(filled_like(data, False, bool), "mask")
-    return _within(image, data <= level if invert else data > level, mask, "mask", report=True)
+    chosen = thresholds.exceeding(data, level)
+    return _within(image, ~chosen if invert else chosen, mask, "mask", report=True)
 
 
 @stage(lazy=True)
@@ -126,7 +127,7 @@ def local_threshold(
 def _within(
     image: Image, result: Array, mask: Mask | None, kind: Literal["mask", "labels"], report: bool
 ) -> Image:
-    if image.data.dtype.kind == "f" and (undefined := count_undefined(as_float32(image.data))):
+    if undefined := count_undefined(image.data):
         result *= np.isfinite(image.data)
         if report:
             warn(f"Left out {plural(undefined, 'NaN or infinite voxel')}.")

@@ -7,9 +7,9 @@ import numpy as np
 from imgpipe.compute import Array, namespace, to_host
 from imgpipe.errors import ImplausibleError
 from imgpipe.ops.components import fill_holes, largest_component
-from imgpipe.ops.distance import dilate, erode
 from imgpipe.ops.grid import Layout, as_float32, bounding_box, count
 from imgpipe.ops.histogram import histogram
+from imgpipe.ops.morphology import dilate, erode
 
 _DEPTH_MM = 1.5
 _UNDECIDED_MM = 4

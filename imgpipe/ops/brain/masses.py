@@ -11,11 +11,11 @@ import numpy as np
 
 from imgpipe.chunks import Box
 from imgpipe.compute import ndimage
-from imgpipe.ops import distance
 from imgpipe.ops.brain.head import voxels
 from imgpipe.ops.brain.symmetry import best_mirror
 from imgpipe.ops.brain.upright import VOXEL_MM
 from imgpipe.ops.components import fill_holes, largest_component
+from imgpipe.ops.distance import distance
 from imgpipe.ops.grid import count, image_edge, widened
 from imgpipe.ops.labels import connected_components
 from imgpipe.ops.morphology import dilate, erode
@@ -59,7 +59,7 @@ class Search:
 
     def _thick_parts(self, thick: np.ndarray, radius: float, alike: np.ndarray) -> Iterator[Mass]:
         labels = connected_components(fill_holes(dilate(thick, voxels(radius))))
-        depth = distance.distance(labels > 0, [VOXEL_MM] * 3)
+        depth = distance(labels > 0, [VOXEL_MM] * 3)
         boxes = ndimage(labels).find_objects(labels)
         for number in np.unique(labels[depth >= _LEAST_DEPTH_MM]).tolist():
             box = widened(boxes[number - 1], [3] * 3)
@@ -99,5 +99,5 @@ class Search:
         if like_fluid:  # only a waist can part it from the fluid that it touches
             waist = max(deepest / 2, radius)
             bulk = largest_component(depth > waist, depth == deepest)
-            shape &= distance.dilate(bulk, [voxels(waist) + 0.5] * 3)
+            shape &= dilate(bulk, voxels(waist) + 0.5)
         return Mass(deepest**2 * compactness * contrast * purity**3 * (1 - twinned.mean()), box, shape)

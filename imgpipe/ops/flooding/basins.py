@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgpipe.compute import Array, helper, kernel, namespace
+from imgpipe.compute import Array, batch_size, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Ints, atomic_add, atomic_min, compare_and_swap, i32, i64, u64
 from imgpipe.ops.flooding.keys import wall_of
 from imgpipe.ops.grid import Padded
@@ -54,6 +54,7 @@ def find_passes(
     xp, wall = namespace(keys), wall_of(keys)
     forward = tuple(offset for offset in offsets if offset > 0)
     slots = _SLOTS_PER_BASIN * basins + 64
+    slots += -slots % batch_size(keys)
     while True:
         pairs, heights, full = xp.zeros(slots, np.uint64), xp.full(slots, wall), xp.zeros(1, np.int32)
         _find_passes(grid.span, grid.origin, forward, wall, keys, basin, slots, pairs, heights, full)

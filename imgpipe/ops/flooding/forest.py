@@ -11,6 +11,8 @@ _LONG_PATH = 8
 def _copy_root(i: int, parent: Ints) -> None:
     # Threads race, but each entry only ever holds an ancestor, and its own thread writes it last.
     first = parent[i]
+    if (first & parent[max(i - 1, 0)]) < 0:  # roots in a row are walls, so this branch is seldom mispredicted
+        return
     ancestor = first
     for _ in range(_BLIND_HOPS):
         above = parent[max(ancestor, i32(0))]

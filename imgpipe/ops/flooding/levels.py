@@ -6,7 +6,7 @@ which each one spills towards a marker. Basin 0 is every voxel that drains strai
 
 import numpy as np
 
-from imgpipe.compute import Array, helper, kernel, namespace
+from imgpipe.compute import Array, batch_size, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Ints, atomic_add, atomic_min, i32, i64, u64
 from imgpipe.ops.flooding.basins import drain, find_passes
 from imgpipe.ops.flooding.forest import copy_roots
@@ -32,16 +32,19 @@ def _spill_heights(basins: int, pairs: Array, heights: Array) -> tuple[Array, in
     xp, wall = namespace(heights), wall_of(heights)
     group, joined = xp.empty(basins, np.int32), xp.empty(basins, np.int32)
     spill, lowest, target = xp.empty(basins, wall.dtype), xp.empty(basins, wall.dtype), xp.empty_like(group)
-    tally = xp.zeros(1, np.int32)
+    tally, batch = xp.zeros(1, np.int32), batch_size(heights)
+    # The passes that are left stay at the start of their batch, and join groups in place of basins.
+    sizes = xp.full(pairs.size // batch, batch, np.int32)
+    passes = sizes.size, batch, sizes, pairs, heights
     _start_groups(basins, ~wall, group, spill)
     while True:
         lowest.fill(wall)
         target.fill(_NO_TARGET)
         tally.fill(0)
-        _find_lowest(pairs.size, pairs, heights, group, lowest, tally)
+        _find_lowest(*passes, group, lowest, tally)
         if not int(tally[0]):
             break
-        _choose_target(pairs.size, pairs, heights, group, lowest, target)
+        _choose_target(*passes, lowest, target)
         _join(basins, group, lowest, target, spill, joined)
         copy_roots(joined)
         group, joined = joined, group
@@ -56,35 +59,42 @@ def _start_groups(basin: int, bottom: i64, group: Ints, spill: Ints) -> None:
 
 
 @helper
-def _groups_of(pair: u64, group: Ints, end: int) -> i32:
-    return i32(~group[(i64(pair) >> (32 * end)) & 0xFFFFFFFF])
+def _end_of(pair: u64, end: int) -> i32:
+    return i32((i64(pair) >> (32 * end)) & 0xFFFFFFFF)
 
 
-@kernel()
-def _find_lowest(slot: int, pairs: Ints, heights: Ints, group: Ints, lowest: Ints, any_left: Ints) -> None:
-    pair = pairs[slot]
-    if pair == u64(0):
-        return
-    if _groups_of(pair, group, 0) == _groups_of(pair, group, 1):
-        pairs[slot] = u64(0)
-        return
-    for end in range(2):
-        own = _groups_of(pair, group, end)
-        if (own != 0) & (heights[slot] < lowest[own]):
-            atomic_min(lowest, own, heights[slot])
-            if any_left[0] == 0:
-                any_left[0] = 1
-
-
-@kernel()
-def _choose_target(slot: int, pairs: Ints, heights: Ints, group: Ints, lowest: Ints, target: Ints) -> None:
-    # Equal passes go to the least group number, which rules out cycles longer than two.
-    pair = pairs[slot]
-    if pair != u64(0):
+@kernel(grain=16)
+def _find_lowest(
+    nth: int, batch: int, sizes: Ints, pairs: Ints, heights: Ints, group: Ints, lowest: Ints, any_left: Ints
+) -> None:
+    start = nth * batch
+    kept = i64(start)
+    for slot in range(start, start + sizes[nth]):  # with no branch, which a CPU would mispredict
+        first = i64(~group[_end_of(pairs[slot], 0)])
+        second = i64(~group[_end_of(pairs[slot], 1)])
+        pairs[kept] = u64((second << 32) | first)
+        heights[kept] = heights[slot]
+        kept += i64(first != second)
+    sizes[nth] = kept - start
+    for slot in range(start, kept):
         for end in range(2):
-            own = _groups_of(pair, group, end)
+            own = _end_of(pairs[slot], end)
+            if (own != 0) & (heights[slot] < lowest[own]):
+                atomic_min(lowest, own, heights[slot])
+    if kept > start and any_left[0] == 0:
+        any_left[0] = 1
+
+
+@kernel(grain=16)
+def _choose_target(
+    nth: int, batch: int, sizes: Ints, pairs: Ints, heights: Ints, lowest: Ints, target: Ints
+) -> None:
+    # Equal passes go to the least group number, which rules out cycles longer than two.
+    for slot in range(nth * batch, nth * batch + sizes[nth]):
+        for end in range(2):
+            own = _end_of(pairs[slot], end)
             if heights[slot] == lowest[own]:
-                atomic_min(target, own, _groups_of(pair, group, 1 - end))
+                atomic_min(target, own, _end_of(pairs[slot], 1 - end))
 
 
 @kernel()

@@ -17,7 +17,8 @@ from imgpipe.ops.flooding.basins import drain, find_passes
 from imgpipe.ops.flooding.forest import copy_roots
 from imgpipe.ops.flooding.keys import encode, wall_of
 from imgpipe.ops.grid import Layout, Padded, Step, as_float32
-from imgpipe.ops.seams import root_of, same_points, seam_points
+from imgpipe.ops.seams import same_points, seam_points
+from imgpipe.ops.union_find import root_of
 
 
 class _Hills(NamedTuple):
@@ -64,12 +65,17 @@ def _survey(steps: Sequence[Step], prominence: float, chunk: Chunk) -> _Report:
     _find_summits(grid.size, hill, summits)
     copy_roots(hill)
     pairs, passes = find_passes(grid, offsets, keys, hill, count)
-    (used,) = pairs.nonzero()
-    used = used[passes[used].argsort()]
-    ends = to_host(pairs[used]).view(np.int64)
+    (used,) = (pairs != 0).nonzero()
+    rising = passes[used].astype(np.int64) << 32 | used  # a plain sort is several times quicker than argsort
+    rising.sort()
+    ends = to_host(pairs[rising & 0xFFFFFFFF]).view(np.int64)
     places = chunk.in_image(grid.unpadded(to_host(summits[1:])))
     hills = _Hills(
-        places, _heights(keys[summits[1:]]), (ends >> 32) - 1, (ends & 0xFFFFFFFF) - 1, _heights(passes[used])
+        places,
+        _heights(keys[summits[1:]]),
+        (ends >> 32) - 1,
+        (ends & 0xFFFFFFFF) - 1,
+        _heights((rising >> 32).astype(np.int32)),
     )
 
     points = seam_points(chunk, grid.inside(keys), outside=wall_of(keys))

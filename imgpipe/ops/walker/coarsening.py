@@ -55,11 +55,11 @@ def coarsen(fine: Graph, free: Array) -> Coarsening:
 
 def _numbered(heaviest: Array, parents: Array) -> tuple[Array, int]:
     xp, size = namespace(parents), parents.size
-    numbers = xp.empty(size, np.int32)
-    _mark_roots(size, heaviest, parents, numbers)
+    roots, numbers = xp.empty_like(parents), xp.empty_like(parents)
+    _mark_roots(size, heaviest, parents, roots, numbers)
     count = int(xp.cumsum(numbers, dtype=np.int32, out=numbers)[-1])
-    _take_numbers(size, heaviest, numbers, parents)
-    return parents, count
+    _take_numbers(size, heaviest, numbers, roots)
+    return roots, count
 
 
 def members_of(nodes: Array, owners: Array, count: int) -> tuple[Array, Array]:
@@ -124,9 +124,9 @@ def _kernels(form: Form) -> tuple[Kernel, Kernel, Kernel]:
                 if is_near & (other > 0) & (own >= f32(_STRONG) * max(heaviest[p], other)):
                     is_alone = False
                     if q < p:
-                        unite(p, q, parents)
+                        unite(i64(p), i64(q), parents)
             if is_alone:
-                unite(p, partner, parents)
+                unite(i64(p), i64(partner), parents)
 
     @kernel(grain=1 << 11)
     def join_edges(
@@ -171,9 +171,9 @@ def _kernels(form: Form) -> tuple[Kernel, Kernel, Kernel]:
 
 
 @kernel()
-def _mark_roots(p: int, heaviest: Floats, parents: Ints, marks: Ints) -> None:
-    root = root_of(p, parents)
-    parents[p] = root
+def _mark_roots(p: int, heaviest: Floats, parents: Ints, roots: Ints, marks: Ints) -> None:
+    root = root_of(i64(p), parents)
+    roots[p] = root
     marks[p] = (root == p) & (heaviest[p] > 0)
 
 

@@ -14,7 +14,7 @@ from imgpipe.compute.memory import available_gpu_memory, available_memory, gigab
 from imgpipe.errors import DataError, UsageError
 from imgpipe.ops.components import components_touching
 from imgpipe.ops.grid import Layout, as_float32, bounding_box, widened
-from imgpipe.ops.labels import compact, label_counts
+from imgpipe.ops.labels import compact, label_sizes
 from imgpipe.ops.walker.lattice import Lattice
 from imgpipe.slabs import Slab, on_slabs
 from imgpipe.slabs.splitting import planes_first, sizes_planes_first
@@ -99,7 +99,7 @@ def _classes_of(seeds: Array, mask: Array, volumes: Sequence[Array]) -> tuple[Ar
     if seeds.dtype.kind not in "biu":
         raise DataError(f"The seeds hold {seeds.dtype} values, but must hold whole numbers.")
     xp, seeds = namespace(seeds), seeds.view(np.uint8) if seeds.dtype == bool else seeds
-    names = [label for label in label_counts(seeds) if label > 0]
+    names = [label for label in label_sizes(seeds)[0].tolist() if label > 0]
     if not names:
         raise DataError("The seeds are empty. Give each region at least one, and the background too.")
     if len(names) > _MOST_LABELS:
