@@ -2,20 +2,16 @@
 
 import argparse
 import json
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 import imgpipe
 from benchmarks import data
+from benchmarks.command import run_pipeline
 from benchmarks.timing import median_seconds, timed
 from imgpipe.chunks import Box, Source
 
@@ -42,24 +38,10 @@ def mirrored(tile: np.ndarray, shape: tuple[int, ...]) -> imgpipe.Image:
 
 def command(path: Path, *options: str) -> tuple[float, float, dict]:
     """The time of a whole run, the peak memory of all its processes in GB, and its record."""
-    out, peak = path.with_name("out"), 0
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    line = [sys.executable, "-m", "imgpipe", "run", "nuclei", str(path), "-o", str(out), *options]
-
-    def run() -> None:
-        nonlocal peak
-        process = psutil.Popen(line, stdout=subprocess.DEVNULL, env=environment)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-                process.wait(0.2)
-
-    seconds, _ = timed(run)
+    usage = run_pipeline("nuclei", path, "-o", out := path.with_name("out"), *options)
     record = json.loads(next(out.glob("*/run.json")).read_bytes())
     shutil.rmtree(out)
-    if record["status"] == "failed":
-        raise RuntimeError(record["message"])
-    return seconds, peak / 1e9, record
+    return usage.seconds, usage.peak / 1e9, record
 
 
 def scaling(folder: Path, edges: list[int], options: list[str]) -> None:

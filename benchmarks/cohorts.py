@@ -2,22 +2,18 @@
 
 import argparse
 import json
-import os
 import shutil
 import statistics
-import sys
 import tempfile
-import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import tifffile
 
 import imgpipe
 from benchmarks import data, peers
+from benchmarks.command import run_pipeline
 from imgpipe.compute.gpus import visible_gpus
 from imgpipe.compute.threads import thread_count
 
@@ -35,23 +31,10 @@ outputs: {labels: labels, objects: objects}
 
 def command(*arguments: object) -> tuple[float, str]:
     """Its time, and the peak memory of the run and of its largest worker."""
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    start, peaks = time.perf_counter(), Counter[int]()
-    with Path(os.devnull).open("w") as quiet:
-        run = psutil.Popen(
-            [sys.executable, "-m", "imgpipe", "run", *map(str, arguments)], stdout=quiet, env=environment
-        )
-    while run.poll() is None:
-        with suppress(psutil.Error):
-            for process in (run, *run.children()):
-                peaks[process.pid] = max(peaks[process.pid], process.memory_info().rss // 10**6)
-            run.wait(0.2)
-    seconds = time.perf_counter() - start
-    if run.wait():
-        raise RuntimeError("A case failed.")
+    seconds, _, own, workers = run_pipeline(*arguments)
     return (
         seconds,
-        f"{peaks.pop(run.pid)} MB, and {len(peaks)} workers of up to {max(peaks.values(), default=0)} MB",
+        f"{own / 1e6:.0f} MB, and {len(workers)} workers of up to {max(workers, default=0) / 1e6:.0f} MB",
     )
 
 

@@ -2,9 +2,6 @@
 
 import argparse
 import importlib.util
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +13,7 @@ import numpy as np
 
 import imgpipe
 from benchmarks import data, nuclei_peers, peers
+from benchmarks.command import run_pipeline
 from benchmarks.timing import median_seconds, peak_bytes, timed
 from imgpipe.compute import Device, to_device
 from imgpipe.compute.devices import wait_for
@@ -78,20 +76,9 @@ def first_run(bench: Bench) -> None:
             show(f"First {pipeline}, which compiles", timed(command)[0])
 
 
-# A child's peak memory starts from its parent's, so a small process stands between.
-_MEASURED = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
-
-
 def _command(pipeline: str, path: Path, device: str, peaks: list[int], **settings: str) -> None:
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryDirectory() as out:
-        run = ["-m", "imgpipe", "run", pipeline, path, "-o", out, "--device", device]
-        command = [sys.executable, "-S", "-c", _MEASURED, sys.executable, *run]
-        peaks.append(int(subprocess.check_output(command, env=environment | settings)))
+        peaks.append(run_pipeline(pipeline, path, "-o", out, "--device", device, **settings).peak)
 
 
 def plain_fcm(bench: Bench) -> None:
