@@ -1,5 +1,6 @@
 """Fast YAML pipelines for medical and scientific images, on CPU and GPU."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ __all__ = [
     "read",
     "read_model",
     "run",
+    "samples",
     "split_across",
     "stack_of",
     "stage",
@@ -34,7 +36,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from imgpipe import ops, swarm
+    from imgpipe import ops, samples, swarm
     from imgpipe.cohort import batch
     from imgpipe.compute.language import Floats, Ints
     from imgpipe.dialect import bulk, kernel
@@ -78,7 +80,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "swarm"):
+    if name in ("ops", "samples", "swarm"):
         return import_module(f"imgpipe.{name}")
     if name in _HOMES:
         return getattr(import_module(f"imgpipe.{_HOMES[name]}"), name)
@@ -87,3 +89,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if "IPython" in sys.modules:
+    import_module("imgpipe.notebook").register()

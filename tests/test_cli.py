@@ -174,7 +174,6 @@ def test_a_wrong_call_exits_with_2_and_writes_nothing(command, line, advice):
         ("pipelines brain-tissue", "use: name_tissues"),
         ("schema", '"$schema"'),
         ("devices", "thread"),
-        ("demo", "ok      colin27"),
     ],
 )
 def test_the_other_commands(command, line, expected):

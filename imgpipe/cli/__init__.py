@@ -106,17 +106,20 @@ def run(
 
 @app.command(sort_key=1)
 def demo(
-    pipeline: PipelineName = "brain-tissue",
+    pipeline: Annotated[str, Parameter(help="The name of a built-in pipeline.")] = "brain-tissue",
     /,
     *,
-    out: Out = Path("demo-out"),
+    out: Annotated[
+        Path | None, Parameter(name=["--out", "-o"], help="By default, demo-out/PIPELINE.")
+    ] = None,
     device: Device = "auto",
     view: View = False,
 ) -> int:
-    """Run a built-in pipeline on its own sample."""
-    from imgpipe.cli.running import run_demo
+    """Run a built-in pipeline on a sample."""
+    from imgpipe.cli.demo import run_demo
+    from imgpipe.files import absolute
 
-    return run_demo(pipeline, out, device, view)
+    return run_demo(pipeline, absolute(out or Path("demo-out", pipeline)), device, view)
 
 
 @app.command(sort_key=2)

@@ -14,9 +14,11 @@ from imgpipe.compute.gpus import visible_gpus
 from imgpipe.compute.threads import thread_count
 from imgpipe.errors import UsageError, plural, suggest
 from imgpipe.pipeline import built_in_pipelines, load_pipeline
+from imgpipe.pipeline.editing import as_yaml
 from imgpipe.pipeline.schema import pipeline_schema
 from imgpipe.stages import Port, Stage, all_stages, find_stage
 
+ARGUMENT_HEADINGS = "Argument", "Takes", "Default", "Meaning"
 _BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
 
 
@@ -35,7 +37,7 @@ def show_plan(source: str, settings: Sequence[str]) -> None:
     _table(
         ["Step", "Stage", "Runs on", "Arguments"],
         [
-            (step.name, step.stage.name, _devices(step.stage), _arguments(described[step.name]))
+            (step.name, step.stage.name, devices_of(step.stage), _arguments(described[step.name]))
             for step in plan.steps
         ],
     )
@@ -48,26 +50,29 @@ def show_plan(source: str, settings: Sequence[str]) -> None:
 
 
 def list_stages() -> None:
-    rows = [(name, _devices(stage), stage.summary) for name, stage in all_stages().items()]
+    rows = [(name, devices_of(stage), stage.summary) for name, stage in all_stages().items()]
     _table(["Stage", "Runs on", "What it does"], rows)
 
 
 def show_stage(name: str) -> None:
     stage = find_stage(name)
-    _console().print(f"{name}: {stage.description}{'' if stage.gpu else ' It runs on the CPU only.'}")
-    ports = [
-        (key, _port(port), "none" if port.optional else "required", stage.help.get(key, ""))
-        for key, port in stage.ports.items()
-    ]
-    parameters = [
-        (key, _values(schema), _as_yaml(schema.get("default", "required")), stage.help.get(key, ""))
-        for key, schema in stage.parameters.model_json_schema()["properties"].items()
-    ]
-    _table(["Argument", "Takes", "Default", "Meaning"], ports + parameters)
+    _console().print(f"{name}: {stage.description}\n\nRuns on {devices_of(stage)}.")
+    _table(ARGUMENT_HEADINGS, argument_rows(stage))
     _table(
         ["Result", "Kind"],
         [(f"STEP.{key}" if key else "STEP", port.kind) for key, port in stage.results.items()],
     )
+
+
+def argument_rows(stage: Stage) -> list[tuple[str, str, str, str]]:
+    ports = [
+        (key, _port(port), "none" if port.optional else "required", stage.help.get(key, ""))
+        for key, port in stage.ports.items()
+    ]
+    return ports + [
+        (key, _values(schema), _shown(schema.get("default", "required")), stage.help.get(key, ""))
+        for key, schema in stage.parameters.model_json_schema()["properties"].items()
+    ]
 
 
 def list_pipelines() -> None:
@@ -95,13 +100,13 @@ def show_devices() -> None:
     _console().print(f"\nCompiled kernels are kept in {cache_folder()}", soft_wrap=True)
 
 
-def _devices(stage: Stage) -> str:
+def devices_of(stage: Stage) -> str:
     return ("cpu, cuda" if stage.gpu else "cpu only") + "; no chunks" * (not stage.runs_in_chunks)
 
 
 def _arguments(step: dict[str, Any]) -> str:
     return ", ".join(
-        f"{key}={_as_yaml(value)}" for key, value in step.items() if key != "use" and value is not None
+        f"{key}={as_yaml(value)}" for key, value in step.items() if key != "use" and value is not None
     )
 
 
@@ -120,14 +125,8 @@ def _values(schema: dict[str, Any]) -> str:
     return f"{schema.get('format') or schema.get('type', 'value')} {', '.join(bounds)}".strip()
 
 
-def _as_yaml(value: Any) -> str:
-    if value is None:
-        return "none"
-    return (
-        value
-        if isinstance(value, str) and value and " " not in value
-        else json.dumps(value, ensure_ascii=False)
-    )
+def _shown(value: Any) -> str:
+    return "none" if value is None else as_yaml(value)
 
 
 def _console() -> Console:

@@ -35,21 +35,32 @@ class Cohort:
     """How a run went.
 
     Attributes:
-        cases: The rows of `cases.csv`, which also lists earlier runs' cases that are still current.
         failed: The message of each of this run's cases that has no result.
         skipped: How many cases were already done.
-        tables: The CSV file of each table output.
-        report: The page to review them on.
     """
 
-    cases: Table
+    summary: Summary
     failed: Mapping[str, str]
     skipped: int
-    tables: Mapping[str, Path]
-    report: Path
+
+    @property
+    def cases(self) -> Table:
+        """The rows of `cases.csv`, which also lists earlier runs' cases that are still current."""
+        return self.summary.statuses()
+
+    @property
+    def tables(self) -> dict[str, Path]:
+        """The CSV file of each table output."""
+        folder = self.summary.folder
+        return {name: folder.path / table_file(name) for name in folder.recipe.tables}
+
+    @property
+    def report(self) -> Path:
+        """The page to review the cases on."""
+        return self.summary.folder.path / REPORT_FILE
 
     def __repr__(self) -> str:
-        return f"<Cohort of {len(self.cases):,} cases, {len(self.failed):,} failed: {self.report}>"
+        return f"<Cohort of {len(self.summary.rows):,} cases, {len(self.failed):,} failed: {self.report}>"
 
 
 def batch(
@@ -160,8 +171,7 @@ def run_cohort(folder: OutputFolder, cases: Sequence[Case], resources: Resources
     failed = {row.case: row.message for row in summary.rows if row.status == "failed" and row.case in own}
     failed |= {name: "Its files changed during the run." for name in summary.left_out if name in own}
     display.finished(summary, own)
-    tables = {name: folder.path / table_file(name) for name in folder.recipe.tables}
-    return Cohort(summary.statuses(), failed, len(survey.done), tables, folder.path / REPORT_FILE)
+    return Cohort(summary, failed, len(survey.done))
 
 
 def run_pending(

@@ -17,7 +17,7 @@ from imgpipe.pipeline import load_pipeline
 from imgpipe.values import Image, Value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result(Mapping[str, Any]):
     """A pipeline's outputs by name: Images, Tables and Models."""
 
@@ -25,6 +25,11 @@ class Result(Mapping[str, Any]):
     device: Device
     seconds: Mapping[str, float]  # for each step
     warnings: tuple[str, ...]
+    pipeline: str  # its name
+    scan: Image  # the first input, which a notebook draws the outputs on
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.pipeline} ({', '.join(self.outputs)})>"
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.outputs:
@@ -75,12 +80,14 @@ def run(
                 **inputs,
             )
     given = {name: source for name, source in inputs.items() if source is not None}
-    plan = load_pipeline(pipeline, params).plan(given)
+    loaded = load_pipeline(pipeline, params)
+    plan = loaded.plan(given)
     choose_device(device, voxels=0)  # refuse a wrong device before reading anything
     trace, chunking = Trace(), Chunking(parse_edges(chunks))
     chunking.check(plan)
     with ExitStack() as lasting, collect_warnings() as trace.warnings:
         images = open_inputs(plan, given)
+        scan = next(iter(images.values()))
         resident = any(device_of(image.data) == "cuda" for image in images_among(images))
         trace.device = choose_device(
             "cuda" if resident and device == "auto" else device, workload(images, plan)
@@ -93,9 +100,11 @@ def run(
             finish(outputs)
             home: Device = trace.device if resident else "cpu"
             outputs = {name: _loaded_if_small(value, home) for name, value in outputs.items()}
+        else:
+            scan = next(iter(images.values()))
     for warning in trace.warnings:
         warn(warning)
-    return Result(outputs, trace.device, trace.seconds, tuple(trace.warnings))
+    return Result(outputs, trace.device, trace.seconds, tuple(trace.warnings), loaded.name, scan)
 
 
 def _loaded_if_small(value: Value, device: Device) -> Value:

@@ -11,6 +11,8 @@ from PIL import ImageColor, ImageDraw
 from imgpipe.ops.grid import bounding_box, widened
 from imgpipe.values import Image
 
+type Drawing = tuple[bytes, dict[str, str]]  # a JPEG, and the colour of each thing that it shows
+
 _LONGEST_SIDE = {1: 640, 3: 400}  # pixels, by the number of planes
 _MOST_ZOOM = 3  # pixels for a voxel: a viewer can enlarge a small image as well
 _GAP, _LETTER = 6, 16
@@ -27,39 +29,42 @@ _SIDES = ("PA", "LR", "LR")
 _OFF_CENTRE = (0.04, 0.0, 0.1)  # of the region's extent: the very middle shows little but the fissure
 
 
-def draw_overlay(scan: Image, regions: Mapping[str, Image]) -> tuple[bytes, dict[str, str]]:
-    """A JPEG, and the colour of each thing that it shows."""
-    scan = scan.with_data(scan.data.max(0)) if scan.leading_axis and scan.has_own_axes else scan.pick(0)
-    regions = {kind: image for kind, image in regions.items() if image.shape == scan.shape}
-    volumes = {kind: _upright(image) for kind, image in {"scan": scan, **regions}.items()}
-    steps = np.array(volumes["scan"].shape) // (2 * max(_LONGEST_SIDE.values())) + 1
+def draw_overlay(scan: Image | None, regions: Mapping[str, Image]) -> Drawing:
+    """Without a scan, the labels are drawn on black."""
+    if scan:
+        scan = scan.with_data(scan.data.max(0)) if scan.leading_axis and scan.has_own_axes else scan.pick(0)
+    grid = scan or regions["labels"]
+    regions = {kind: image for kind, image in regions.items() if image.shape == grid.shape}
+    volumes = {kind: _upright(image) for kind, image in {"scan": scan, **regions}.items() if image}
+    steps = np.array(_upright(grid).shape) // (2 * max(_LONGEST_SIDE.values())) + 1
     volumes = {kind: volume[:: steps[0], :: steps[1], :: steps[2]] for kind, volume in volumes.items()}
-    spacing, shown = _upright_spacing(scan) * steps, "labels" if "labels" in volumes else "mask"
-    if shown in volumes and not scan.has_own_axes:
+    spacing, shown = _upright_spacing(grid) * steps, "labels" if "labels" in volumes else "mask"
+    if shown in volumes and not grid.has_own_axes:
         view = _view_around(volumes[shown], spacing)
         volumes = {kind: volume[view] for kind, volume in volumes.items()}
-    sizes, focus = spacing * volumes["scan"].shape, volumes.get(shown)
-    axes = range(3) if min(volumes["scan"].shape) > 1 else [int(np.argmin(volumes["scan"].shape))]
+    shape = next(iter(volumes.values())).shape
+    sizes = spacing * shape
+    axes = range(3) if min(shape) > 1 else [int(np.argmin(shape))]
+    cuts = [(axis, _cut(volumes.get(shown), shape, axis)) for axis in axes]
     planes = [
-        {
-            kind: np.moveaxis(volume, axis, 0)[_cut(focus, volumes["scan"], axis)].T[::-1]
-            for kind, volume in volumes.items()
-        }
-        for axis in axes
+        {kind: np.moveaxis(volume, axis, 0)[cut].T[::-1] for kind, volume in volumes.items()}
+        for axis, cut in cuts
     ]
-    window = _window(planes)
+    window = _window(planes) if scan else (0, 1)
     names = regions["labels"].names if "labels" in regions else ()
     panels, zoom = [], min(_LONGEST_SIDE[len(axes)] / sizes.max(), _MOST_ZOOM / spacing.min())
     for axis, plane in zip(axes, planes, strict=True):
         width, height = np.maximum(np.delete(sizes, axis) * zoom, 1).astype(int).tolist()
-        sides = _SIDES[axis] if scan.unit and len(planes) == 3 and not scan.has_own_axes else ""
+        sides = _SIDES[axis] if grid.unit and len(planes) == 3 and not grid.has_own_axes else ""
         panels.append(_panels(plane, window, (width, height), sides, _NAMED if names else _NUMBERED))
-    encoded = io.BytesIO()
-    _tile(panels if len(panels) > 1 else [[panel] for panel in panels[0]]).save(
-        encoded, "JPEG", quality=88, subsampling=0
-    )
+    sheet = _tile(panels if len(panels) > 1 else [[panel] for panel in panels[0]])
     legend = dict(zip(names, NAMED_COLOURS, strict=False))
-    return encoded.getvalue(), ({"mask": MASK_COLOUR} if "mask" in regions else {}) | legend
+    return as_jpeg(sheet), ({"mask": MASK_COLOUR} if "mask" in regions else {}) | legend
+
+
+def as_jpeg(picture: Picture.Image) -> bytes:
+    picture.save(encoded := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    return encoded.getvalue()
 
 
 def _orientation(image: Image) -> np.ndarray:
@@ -92,14 +97,14 @@ def _view_around(region: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
     return widened(box, np.ceil(margins).astype(int))
 
 
-def _cut(focus: np.ndarray | None, scan: np.ndarray, axis: int) -> int:
+def _cut(focus: np.ndarray | None, shape: tuple[int, ...], axis: int) -> int:
     """The slice to show: near the middle of the regions, and one that holds some of them."""
     if focus is not None:
         sparse = np.moveaxis(focus, axis, 0)[:, ::4, ::4]
         areas = np.count_nonzero(sparse, axis=(1, 2))
         if areas.any():
             return int(np.searchsorted(areas.cumsum(), (0.5 + 2 * _OFF_CENTRE[axis]) * areas.sum()))
-    return scan.shape[axis] // 2
+    return shape[axis] // 2
 
 
 def _window(planes: list[dict[str, np.ndarray]]) -> tuple[float, float]:
@@ -122,9 +127,11 @@ def _panels(
     sides: str,
     palette: np.ndarray,
 ) -> list[Picture.Image]:
-    levels = np.interp(np.nan_to_num(plane["scan"].astype(float)), window, (0, 255)).astype(np.uint8)
-    grey = Picture.fromarray(levels).resize(size, Picture.Resampling.BICUBIC)
-    panels = [grey.convert("RGB")]
+    grey, panels = Picture.new("L", size), []
+    if "scan" in plane:
+        levels = np.interp(np.nan_to_num(plane["scan"].astype(float)), window, (0, 255)).astype(np.uint8)
+        grey = Picture.fromarray(levels).resize(size, Picture.Resampling.BICUBIC)
+        panels.append(grey.convert("RGB"))
     if "mask" in plane:
         smooth = Picture.fromarray(plane["mask"] * np.uint8(255)).resize(size, Picture.Resampling.BILINEAR)
         inside = np.pad(np.asarray(smooth) > 127, 1, "edge")
@@ -134,7 +141,7 @@ def _panels(
         labels = plane["labels"].astype(np.int64)
         indices = np.where(labels, (labels - 1) % len(palette) + 1, 0).astype(np.uint8)
         tint = Picture.fromarray(indices).resize(size, Picture.Resampling.NEAREST)
-        colours = np.insert(palette, 3, round(255 * _TINT), axis=1)
+        colours = np.insert(palette, 3, round(255 * _TINT) if "scan" in plane else 255, axis=1)
         tint.putpalette([0] * 4 + colours.ravel().tolist(), "RGBA")
         tint = tint.convert("RGBA")
         panels.append(grey.convert("RGB"))

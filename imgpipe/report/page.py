@@ -78,7 +78,7 @@ def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
         if rank < _THUMBNAILS and (record := summary.record(row.case)):
             entry["ran"] = f"{record.seconds:.2f} s on {record.device}" if record.device else ""
             entry["tables"] = [
-                _table(name, table, record.rows[name]) for name, table in record.tables.items()
+                table_cells(name, table, record.rows[name]) for name, table in record.tables.items()
             ]
             if PICTURE_FILE not in record.files:
                 return entry | {"link": None}
@@ -94,7 +94,7 @@ def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
             yield from spread(describe, *zip(*part, strict=True))
 
 
-def _table(name: str, table: Table, rows: int) -> dict[str, Any]:
+def table_cells(name: str, table: Table, rows: int) -> dict[str, Any]:
     cells = [list(map(format_cell, row)) for row in table.rows()]
     return {
         "name": name,

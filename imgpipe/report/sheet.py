@@ -1,21 +1,19 @@
 """Some items of a stack side by side, with those that were misread first."""
 
-import io
 from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image as Picture
 from PIL import ImageDraw
 
-from imgpipe.report.overlay import MASK_COLOUR
+from imgpipe.report.overlay import MASK_COLOUR, Drawing, as_jpeg
 from imgpipe.values import Image, Table, Value
 from imgpipe.values.stacks import labels_of
 
 _COLUMNS, _ROWS, _SIDE, _GAP = 16, 6, 56, 4
 
 
-def draw_sheet(stack: Image, outputs: Iterable[Value]) -> tuple[bytes, dict[str, str]]:
-    """A JPEG and its legend."""
+def draw_sheet(stack: Image, outputs: Iterable[Value]) -> Drawing:
     labels, room = labels_of(stack), _COLUMNS * _ROWS
     tables = (each for each in outputs if isinstance(each, Table) and len(each) == len(labels))
     predicted = next((table["predicted"] for table in tables if "predicted" in table.columns), labels)
@@ -39,8 +37,7 @@ def draw_sheet(stack: Image, outputs: Iterable[Value]) -> tuple[bytes, dict[str,
             ImageDraw.Draw(sheet).rectangle(
                 (left - 1, top - 1, left + _SIDE, top + _SIDE), None, MASK_COLOUR, 2
             )
-    sheet.save(encoded := io.BytesIO(), "JPEG", quality=88, subsampling=0)
-    return encoded.getvalue(), {"misread": MASK_COLOUR} if misread else {}
+    return as_jpeg(sheet), {"misread": MASK_COLOUR} if misread else {}
 
 
 def _some(numbers: list[int], most: int) -> list[int]:

@@ -1,13 +1,16 @@
 """Named columns with units."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from imgpipe.errors import DataError
+from imgpipe.errors import DataError, plural
+
+_MOST_COLUMNS_SHOWN = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Table:
     """`pandas.DataFrame(table.columns)` makes a data frame of it."""
 
@@ -28,6 +31,12 @@ class Table:
         object.__setattr__(self, "columns", plain)
         if len(set(map(len, self.columns.values()))) > 1:
             raise DataError("A table's columns must be equally long.")
+
+    def __repr__(self) -> str:
+        """Cut short, since a notebook stores it beside the table that it shows."""
+        columns = [f"{name!r}: {reprlib.repr(cells)}" for name, cells in self.columns.items()]
+        shown = columns[:_MOST_COLUMNS_SHOWN] + ["..."] * (len(columns) > _MOST_COLUMNS_SHOWN)
+        return f"<Table of {plural(len(self), 'row')} {{{', '.join(shown)}}}>"
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
