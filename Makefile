@@ -1,5 +1,5 @@
 # Each target sets up .venv first. EXTRAS=cuda13 or EXTRAS=cuda12 adds GPU support.
-# scikit-image has no wheel for a later Python than the one in .python-version.
+# scikit-image has no released wheel for a later Python than the one in .python-version.
 PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 # ANTsPy, which only the benchmarks use, has none after 3.13.
 PEERS_PYTHON ?= python3.13
@@ -10,7 +10,7 @@ TEST_EXTRAS := $(or $(EXTRAS),$(if $(filter Linux,$(shell uname)),cuda-check,dev
 # napari's windows open on a virtual screen if there is one.
 SCREEN := $(if $(shell command -v xvfb-run),xvfb-run -a -s "-screen 0 1600x1000x24")
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 
 demo: .venv/.installed-$(EXTRAS)
 	$(BIN)/imgpipe demo
@@ -23,6 +23,9 @@ lint: .venv/.dev-$(TEST_EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-$(EXTRAS)
+	$(BIN)/python -m docs.stage_reference
 
 benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
