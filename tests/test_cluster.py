@@ -121,7 +121,7 @@ def test_losing_the_scheduler_ends_the_run_with_what_is_done(workplace):
 
 def test_an_address_with_no_scheduler_is_a_wrong_call(command, monkeypatch):
     make_cohort(1)
-    monkeypatch.setattr("imgpipe.engine.running._CONNECTION_SECONDS", 0.5)
+    monkeypatch.setattr("imgpipe.engine.resources._CONNECTION_SECONDS", 0.5)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         line = f"run count.yaml scans -o out --scheduler tcp://127.0.0.1:{closed.getsockname()[1]}"

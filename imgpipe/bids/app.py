@@ -7,7 +7,7 @@ from imgpipe.bids.derivatives import Derivatives
 from imgpipe.bids.scans import find_scans
 from imgpipe.cohort.display import Display
 from imgpipe.cohort.run import run_pending, write_summary
-from imgpipe.engine.running import Resources
+from imgpipe.engine.resources import Resources
 from imgpipe.errors import UsageError
 from imgpipe.files import LEDGER_FILE
 from imgpipe.pipeline import Pipeline

@@ -19,19 +19,10 @@ from distributed import Client, Future, KilledWorker, fire_and_forget
 
 from imgpipe.engine import tasks
 from imgpipe.engine.crew import Crew, Member
+from imgpipe.engine.local_cluster import LocalWorkers
+from imgpipe.engine.roll import POLL_SECONDS, Roll
 from imgpipe.engine.work import Queue, Work
-from imgpipe.errors import ImgpipeError, UsageError, explain, notice
-
-POLL_SECONDS = 0.1
-QUIET_SECONDS = 5  # without a worker, before saying so
-PATIENCE_SECONDS = 120  # for a new worker, once all have gone
-
-
-def present_workers(client: Client) -> set[str]:
-    with suppress(OSError):
-        if client.status == "running":
-            return set(client.nthreads())
-    raise ImgpipeError("The connection to the Dask scheduler was lost. Run the same command to go on.")
+from imgpipe.errors import UsageError, explain, notice
 
 
 @dataclass
@@ -44,8 +35,11 @@ class _Task:
 
 
 class Dispatcher:
-    def __init__(self, client: Client, job: Work, backlog: Queue[Any], crew: Crew, mark: Path) -> None:
-        self._client, self._job, self._backlog, self._crew = client, job, backlog, crew
+    def __init__(
+        self, client: Client, own: LocalWorkers | None, job: Work, backlog: Queue[Any], crew: Crew, mark: Path
+    ) -> None:
+        self._client, self._roll = client, Roll(client, own)
+        self._job, self._backlog, self._crew = job, backlog, crew
         self._parcel = tasks.Parcel.of(job)
         self._join = partial(tasks.join, self._parcel, mark, crew.wants_gpus)
         self._known: set[str] = set()
@@ -54,15 +48,12 @@ class Dispatcher:
         self._finished: SimpleQueue[tuple[str, Any]] = SimpleQueue()  # a key, and a result or an error
         self._suspects: deque[Any] = deque()  # were on a worker that died
         self._struck: set[str] = set()
-        self._last_staffed, self._ever_staffed, self._said_waiting = time.monotonic(), False, False
 
-    def run(self, tend: Callable[[], None]) -> None:
-        """`tend` is called now and then, to keep the workers running."""
+    def run(self) -> None:
         polled = 0.0
         try:
             while self._backlog.waiting or self._suspects or self._has_cases_out():
                 if time.monotonic() - polled > POLL_SECONDS:
-                    tend()
                     self._call_roll()
                     polled = time.monotonic()
                 self._hand_out()
@@ -82,29 +73,19 @@ class Dispatcher:
         return any(task.cases for task in self._running.values())
 
     def _call_roll(self) -> None:
-        present = present_workers(self._client)
+        present = self._roll.call()
         for address in self._known - present:
             self._lose(address)
         for address in present - self._known:
             self._known.add(address)
             self._submit(self._join, address, ())
         if self._crew.members:
-            self._last_staffed, self._ever_staffed = time.monotonic(), True
+            self._roll.note_staffed()
         elif len(self._known) <= len(self._refused):  # and none is still joining
-            self._go_without_workers()
-
-    def _go_without_workers(self) -> None:
-        waited = time.monotonic() - self._last_staffed
-        if self._refused and not self._ever_staffed:
-            address, reason = next(iter(self._refused.items()))
-            raise UsageError(f"No worker can run this job. {address}: {reason}")
-        if self._ever_staffed and waited > PATIENCE_SECONDS:
-            raise ImgpipeError(
-                "Every worker has gone, and none came back. Start some, and run the same command."
-            )
-        if waited > QUIET_SECONDS and not self._said_waiting:
-            self._said_waiting = True
-            notice("Waiting for a worker to join the cluster.")
+            if self._refused and not self._roll.was_ever_staffed:
+                address, reason = next(iter(self._refused.items()))
+                raise UsageError(f"No worker can run this job. {address}: {reason}")
+            self._roll.note_short()
 
     def _hand_out(self) -> None:
         for member, count in list(self._crew.offers(len(self._backlog.waiting))):

@@ -1,11 +1,9 @@
 """Choose where a cohort runs: in this process, on workers started for it, or on the user's cluster."""
 
 import itertools
-import logging
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,19 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from imgpipe.chunks.driver import CPU_CHUNK_VOXELS
 from imgpipe.compute import Device
-from imgpipe.compute.devices import check_device_name, choose_device
-from imgpipe.compute.gpus import visible_gpus
-from imgpipe.compute.memory import available_memory
+from imgpipe.compute.devices import choose_device
 from imgpipe.compute.threads import process_threads
 from imgpipe.engine.backlog import Backlog
 from imgpipe.engine.chunking import Chunking, needs_whole
 from imgpipe.engine.job import Job, Outcome
-from imgpipe.engine.local_cluster import LocalWorkers
-from imgpipe.engine.sizing import Allotment, Demand, allot, fits_whole, repays_workers
+from imgpipe.engine.resources import Resources
+from imgpipe.engine.sizing import Demand, fits_whole, repays_workers
 from imgpipe.engine.spreading import OnWorkers
 from imgpipe.engine.trials import Rounds, TrialJob
-from imgpipe.engine.work import Queue, Seat, Work
-from imgpipe.errors import UsageError, notice, plural
+from imgpipe.engine.work import Seat
 from imgpipe.results.survey import Survey
 from imgpipe.slabs.splitting import splitting_with
 
@@ -33,28 +28,7 @@ if TYPE_CHECKING:
     from imgpipe.engine.splitting import SlabWorkers
 
 _SOLVER_EFFORT = 4  # against a usual pipeline, for judging whether a GPU repays its start
-_CONNECTION_SECONDS = 10
 _TRIALS_TO_JUDGE_BY = 2
-
-
-@dataclass(frozen=True)
-class Resources:
-    device: str = "auto"
-    workers: int | None = None
-    cluster: Any = None  # a `distributed.Client`, or a scheduler's address
-    chunks: tuple[int, ...] | None = None  # their edges
-
-    def __post_init__(self) -> None:
-        if self.workers is not None and self.cluster is not None:
-            raise UsageError("A cluster has its own workers, so their number cannot be set here.")
-        if self.workers is not None and not (isinstance(self.workers, int) and self.workers >= 1):
-            raise UsageError(
-                f"The number of workers is {self.workers}, but must be a whole number from 1 up."
-            )
-        if self.cluster is None:
-            choose_device(self.device, voxels=0)
-        else:  # only the workers need a GPU
-            check_device_name(self.device)
 
 
 @dataclass(frozen=True)
@@ -67,41 +41,39 @@ class Runner:
     def run(self, on_done: Callable[[Outcome], None]) -> None:
         cases = self.survey.pending
         backlog, several = Backlog(cases, on_done), len(cases) > 1
-        is_local = self.resources.cluster is None
-        demand = Demand.of(cases) if several or self.resources.workers or not is_local else Demand(1, 0)
+        demand = Demand.of(cases) if several or self.resources.names_workers else Demand(1, 0)
         plan = self.job.folder.recipe.plan(cases[0].inputs)
         if self.resources.chunks or not (fits_whole(demand.voxels) or needs_whole(plan)):
             self._run_in_chunks(backlog, demand)
         elif not several and self._has_several_workers() and any(step.stage.splits for step in plan.steps):
             self._run_in_slabs(backlog, demand)
-        elif is_local and not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
+        elif not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)
             finally:
                 self.job.forget()
         if backlog.waiting:
             demand = replace(demand, cases=len(backlog.waiting))
-            _dispatch(self.job, backlog, self.resources, demand, self.survey.mark)
+            with self.resources.dispatcher(demand, self.survey.mark) as dispatch:
+                dispatch(self.job, backlog)
 
     def _run_in_chunks(self, backlog: Backlog, demand: Demand) -> None:
         """One case after another. If there are workers, they share each one's chunks."""
         resources, edges = self.resources, self.resources.chunks
-        if not resources.workers and resources.cluster is None:
+        if not resources.names_workers:
             self._run_in_turn(backlog, Chunking(edges), None)
             return
         voxels = min(demand.voxels, math.prod((edges * 3)[:3]) if edges else CPU_CHUNK_VOXELS) or 1
         each = Demand(max(demand.voxels // voxels, resources.workers or 1), 2 * voxels)
-        with _workers(resources, each, self.survey.mark) as dispatch:
+        with resources.dispatcher(each, self.survey.mark) as dispatch:
             workers = OnWorkers(dispatch, self.job.sources)
             self._run_in_turn(backlog, Chunking(edges, workers), workers)
 
     def _run_in_slabs(self, backlog: Backlog, demand: Demand) -> None:
         """The case runs here, and its solvers on the workers."""
         count = self.resources.workers or 1
-        with _cluster(self.resources, Demand(count, demand.voxels * _SOLVER_EFFORT // count)) as (
-            client,
-            own,
-        ):
+        each = Demand(count, demand.voxels * _SOLVER_EFFORT // count)
+        with self.resources.client(each) as (client, own):
             from imgpipe.engine.splitting import SlabWorkers
 
             workers = SlabWorkers(client, self.resources.device, own)
@@ -131,7 +103,7 @@ class Runner:
         """They also keep a crash, as in a user's stage, from ending the cohort's run."""
         is_cohort = len(self.survey.pending) + len(self.survey.done) > 1
         at_risk = self.survey.lethal or (is_cohort and self.job.folder.recipe.has_plugins)
-        return at_risk or self.resources.workers is not None
+        return at_risk or self.resources.names_workers
 
     def _run_here(self, backlog: Backlog, demand: Demand) -> None:
         """Until the cases prove slow enough to repay starting workers. The first one also loads libraries."""
@@ -160,7 +132,7 @@ def run_trials(
     device: Any = resources.device
     began, pace, done = time.perf_counter(), math.inf, 0
     has_plugins = bool(job.sources)  # whose crash must not end the search
-    while rounds.waiting and not (resources.cluster is not None or resources.workers or has_plugins):
+    while rounds.waiting and not (resources.names_workers or has_plugins):
         start, (trial,) = time.perf_counter(), rounds.take(1)
         rounds.settle([trial], [job.run(trial, Seat(lambda voxels: device))])
         pace, done = min(pace, time.perf_counter() - start), done + 1
@@ -169,61 +141,5 @@ def run_trials(
             job.forget()
             break
     if rounds.waiting:
-        _dispatch(job, rounds, resources, demand, mark)
-
-
-def _dispatch(job: Work, backlog: Queue[Any], resources: Resources, demand: Demand, mark: Path) -> None:
-    with _workers(resources, demand, mark) as dispatch:
-        dispatch(job, backlog)
-
-
-@contextmanager
-def _workers(
-    resources: Resources, demand: Demand, mark: Path
-) -> Iterator[Callable[[Work, Queue[Any]], None]]:
-    """`mark` is a file that every worker must be able to see."""
-    with _cluster(resources, demand) as (client, own):
-        from imgpipe.engine.crew import Crew
-        from imgpipe.engine.dispatch import Dispatcher
-
-        def dispatch(job: Work, backlog: Queue[Any]) -> None:
-            crew = Crew(demand, resources.device, allotted=own is not None)
-            Dispatcher(client, job, backlog, crew, mark).run(own.tend if own else lambda: None)
-
-        yield dispatch
-
-
-@contextmanager
-def _cluster(resources: Resources, demand: Demand) -> Iterator[tuple[Any, LocalWorkers | None]]:
-    """A client, and its workers if they were started for it."""
-    own = None if resources.cluster is not None else LocalWorkers(_allot(resources, demand))
-    with own.serving() if own else _connected(resources.cluster) as client:
-        yield client, own
-
-
-def _allot(resources: Resources, demand: Demand) -> list[Allotment]:
-    from dask.system import CPU_COUNT  # it heeds a container's limit
-
-    device, workers = resources.device, resources.workers
-    gpus = visible_gpus() if demand.takes_a_gpu(device) else []
-    cores, memory = min(process_threads(), CPU_COUNT), available_memory()
-    if workers and workers > cores:
-        notice(f"Using {plural(cores, 'worker')}, not {workers}: one for each core.")
-    return allot(demand, cores, memory, gpus, workers, mixed=device == "auto")
-
-
-@contextmanager
-def _connected(cluster: Any) -> Iterator[Any]:
-    from distributed import Client
-    from distributed.utils import silence_logging_cmgr
-
-    if isinstance(cluster, Client):
-        yield cluster
-        return
-    with silence_logging_cmgr(logging.CRITICAL):  # it logs a lost connection with tracebacks
-        try:
-            client = Client(cluster, timeout=_CONNECTION_SECONDS, set_as_default=False)
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise UsageError(f"Cannot reach a Dask scheduler at {cluster}: {error}") from None
-        with client:
-            yield client
+        with resources.dispatcher(demand, mark) as dispatch:
+            dispatch(job, rounds)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager
@@ -15,11 +14,11 @@ from distributed import Client, Future, KilledWorker
 from imgpipe.compute.devices import check_device_name
 from imgpipe.engine import tasks
 from imgpipe.engine.crew import Crew
-from imgpipe.engine.dispatch import PATIENCE_SECONDS, POLL_SECONDS, QUIET_SECONDS, present_workers
 from imgpipe.engine.local_cluster import LocalWorkers
+from imgpipe.engine.roll import Roll
 from imgpipe.engine.sizing import Demand
 from imgpipe.engine.slab_tasks import Bench, SlabTask
-from imgpipe.errors import DataError, ImgpipeError, UsageError, explain, notice, plural
+from imgpipe.errors import DataError, UsageError, explain, notice, plural
 from imgpipe.slabs.splitting import Problem, splitting_with
 from imgpipe.stages.sources import package_digest
 
@@ -50,8 +49,8 @@ class SlabWorkers:
 
         Speeds above `alike` times the greatest count as equal, since the measure is noisy.
         """
-        self._alike = alike
-        self._client, self._device, self._own = client, device, own
+        self._client, self._device, self._alike = client, device, alike
+        self._roll, self._are_own = Roll(client, own), own is not None
         self._benches: dict[str, Bench] = {}
         self._speeds: dict[str, float] = {}
         self._known: set[str] = set()
@@ -60,7 +59,7 @@ class SlabWorkers:
     def __call__(self, problem: Problem) -> list[np.ndarray]:
         for attempt in range(_ATTEMPTS):
             try:
-                self._muster(patient=not attempt)
+                self._muster()
                 return self._solve(problem)
             except (OSError, KilledWorker, CancelledError) as error:
                 cause = str(error) if isinstance(error, ConnectionError) else "A worker died"
@@ -69,11 +68,11 @@ class SlabWorkers:
                 notice(f"{cause}, so the split step starts again.")
         raise DataError(f"{cause}, in each of {_ATTEMPTS} attempts. Check the workers' memory and network.")
 
-    def _muster(self, patient: bool) -> None:
+    def _muster(self) -> None:
         """Find out what each worker has, unless they are the same as last time."""
-        if (present := self._wait_for_workers(patient)) == self._known:
+        if (present := self._roll.wait()) == self._known:
             return
-        crew = Crew(Demand(len(present), 0), self._device, allotted=self._own is not None)
+        crew = Crew(Demand(len(present), 0), self._device, allotted=self._are_own)
         asked = dict.fromkeys(
             sorted(present), partial(tasks.profile, package_digest(), self._device != "cpu")
         )
@@ -94,21 +93,6 @@ class SlabWorkers:
         notice(f"Split across {plural(len(trials), 'worker')}{f', {gpus} with a GPU' * bool(gpus)}.")
         self._speeds, self._known = dict(zip(trials, evened, strict=True)), present
 
-    def _wait_for_workers(self, patient: bool) -> set[str]:
-        start, has_said = time.monotonic(), False
-        while True:
-            if self._own:
-                self._own.tend()
-            if len(present := present_workers(self._client)) >= (len(self._own) if self._own else 1):
-                return present
-            waited = time.monotonic() - start
-            if waited > PATIENCE_SECONDS and not patient:
-                raise ImgpipeError("Every worker has gone, and none came back.")
-            if waited > QUIET_SECONDS and not (has_said or self._own):
-                has_said = True
-                notice("Waiting for a worker to join the cluster.")
-            time.sleep(POLL_SECONDS)
-
     def _solve(self, problem: Problem) -> list[np.ndarray]:
         fastest = sorted(self._speeds, key=self._speeds.__getitem__, reverse=True)[: problem.most_slabs]
         # In the order of their addresses, so that workers on one machine are neighbours.
@@ -125,7 +109,7 @@ class SlabWorkers:
         return parts
 
     async def _on_each(self, work: dict[str, Any], arguments: Sequence[Any] = ()) -> list[Any]:
-        client, direct = self._client, True if self._own else None
+        client, direct = self._client, self._are_own or None
         futures: list[Future] = []
 
         async def run(address: str, *argument: Any) -> Any:
@@ -154,7 +138,7 @@ class SlabWorkers:
         running = asyncio.run_coroutine_threadsafe(work, cast(Any, self._client.loop).asyncio_loop)
         try:
             while not wait([running], _ROLL_SECONDS).done:
-                if needed - present_workers(self._client):
+                if needed - self._roll.call():
                     raise CancelledError
             return running.result()
         finally:

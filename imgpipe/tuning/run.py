@@ -12,7 +12,8 @@ from typing import Any
 from imgpipe.cohort.run import AnyPath, as_paths, named_paths
 from imgpipe.compute import Device
 from imgpipe.engine.inputs import workload
-from imgpipe.engine.running import Resources, run_trials
+from imgpipe.engine.resources import Resources
+from imgpipe.engine.running import run_trials
 from imgpipe.engine.sizing import Demand
 from imgpipe.engine.trials import Rounds, Score, Trial, TrialJob
 from imgpipe.errors import ImgpipeError, collect_warnings, notice
