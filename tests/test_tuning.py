@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,17 @@ from scipy import stats
 import imgpipe
 from benchmarks.data import dice, nuclei_sample, object_f1
 from imgpipe import Image, ImgpipeError
+from imgpipe.engine.trials import Example, Trial, TrialJob
+from imgpipe.engine.work import Seat
 from imgpipe.pipeline import built_in_pipelines, load_pipeline
 from imgpipe.pipeline.tunables import Range
 from imgpipe.tuning.labelled import split
 from imgpipe.tuning.one_image import OneImageSearch
 from imgpipe.tuning.scoring import Scoring
+from imgpipe.tuning.target import target_of
 from tests.cohorts import contents, ending, started, wait_until
 from tests.samples import phantom
+from tests.writers import ome_zarr
 
 # Squares of 150 are wanted. Specks of 200 and a haze of 100 are not.
 PIPELINE = """version: 1
@@ -233,6 +238,45 @@ def test_truth_beside_the_images_or_in_a_manifest_and_for_only_some(command):
     Path("list.csv").write_text(f"case,image,truth\n{rows}")
     command("tune p.yaml list.csv -o b.yaml --evaluations 30")
     assert trials("a.trials.json") == trials("b.trials.json")
+
+
+def test_a_channel_time_and_level_can_be_picked():
+    image, truth = scene(0)
+    film = np.zeros((2, 2, 1, 96, 96), np.uint8)
+    film[1, 1] = image.repeat(2, 0).repeat(2, 1)
+    ome_zarr(film, "film.ome.zarr", levels=2, channels=["GFP", "DAPI"])
+    imgpipe.write(truth, "truth.png")
+    call = partial(imgpipe.tune, "p.yaml", "film.ome.zarr", "truth.png", "t.yaml", level=1, evaluations=60)
+    assert call(channel="DAPI", time=1).training.after.mean == 1
+    with pytest.raises(ImgpipeError, match="Pick one"):
+        call()
+
+
+def test_an_image_too_large_for_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("imgpipe.tuning.labelled.fits_whole", lambda voxels: False)
+    with pytest.raises(ImgpipeError, match=r"s\d\.png: It is too large to tune on"):
+        tune()
+
+
+@pytest.mark.parametrize(("limit", "reads"), [(1 << 20, "abb"), (None, "ab")])
+def test_images_are_kept_only_within_a_container_s_limit(monkeypatch, limit, reads):
+    monkeypatch.setattr("imgpipe.engine.trials.memory_limit", lambda: limit or 1 << 50)
+    monkeypatch.setattr("imgpipe.engine.trials.available_memory", lambda: 1 << 50)
+    read, pipeline = [], load_pipeline("p.yaml")
+    example = Example({"image": Image(scene(0)[0])}, lambda output: 1.0)
+    job = TrialJob(target_of(pipeline, None, [["image"]]), lambda case: read.append(case) or example)
+    assert [job.run(Trial(case, {}), Seat(lambda voxels: "cpu")) for case in "abab"] == [1] * 4
+    assert "".join(read) == reads
+
+
+@pytest.mark.parametrize("name", ["truth", "seed", "level", "params"])
+def test_an_input_is_never_taken_for_an_option(command, name):
+    Path("p.yaml").write_text(
+        (PIPELINE % "rescale").replace("intensity", f"intensity, {name}: {{kind: mask, default: inside}}")
+    )
+    with pytest.raises(ImgpipeError, match=rf"p\.yaml: The input '{name}' has the name of an option"):
+        tune(**{name: "masks"} if name != "truth" else {})
+    assert name != "truth" or "would be given the answers" in command(TUNE, status=2)
 
 
 def test_a_name_stays_text_in_the_report():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from imgpipe.compute import Device
+from imgpipe.compute.memory import available_memory, memory_limit
 from imgpipe.engine.cache import FixedSteps
 from imgpipe.engine.evaluate import Trace, evaluate_with_fallback
 from imgpipe.engine.work import Queue, Seat
@@ -82,12 +83,17 @@ class TrialJob:
             example = self.examples(case)
         tuned = {name.rpartition(".")[0] for name in self.pipeline.tunables}
         loaded = example, FixedSteps(self.pipeline.plan(example.inputs), tuned)
-        import psutil  # here, to keep it out of every run's start-up
-
-        memory = psutil.virtual_memory()
-        if memory.available > _FREE_MEMORY * memory.total or not self._kept:
+        if not self._kept or _has_memory_to_spare():
             self._kept[case] = loaded
         return loaded
+
+
+def _has_memory_to_spare() -> bool:
+    """A container's limit can be far below what the host has free."""
+    import psutil  # here, to keep it out of every run's start-up
+
+    limit = memory_limit()
+    return min(available_memory(), limit - psutil.Process().memory_info().rss) > _FREE_MEMORY * limit
 
 
 class Rounds(Queue[Trial]):

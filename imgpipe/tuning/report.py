@@ -1,7 +1,7 @@
 """The page about a search: its scores, its convergence, each parameter's effect, and pictures."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,12 @@ def _shown(score: float | str) -> str:
 
 
 def _effect(
-    name: str, tunable: Tunable, tried: Sequence[Candidate], step: int, height: Any, tuned: Tuned
+    name: str,
+    tunable: Tunable,
+    tried: Sequence[Candidate],
+    step: int,
+    height: Callable[[float], float],
+    tuned: Tuned,
 ) -> dict[str, Any]:
     """The line is the best score in each band of values, whatever the other parameters were."""
     placed = [

@@ -1,37 +1,33 @@
 """`imgpipe.tune`."""
 
-import json
-import math
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from imgpipe.cohort.run import AnyPath, as_paths, named_paths
 from imgpipe.compute import Device
-from imgpipe.engine.inputs import workload
+from imgpipe.engine.keywords import load_for
 from imgpipe.engine.resources import Resources
 from imgpipe.engine.running import run_trials
 from imgpipe.engine.sizing import Demand
 from imgpipe.engine.trials import Rounds, Score, Trial, TrialJob
-from imgpipe.errors import ImgpipeError, collect_warnings, notice
-from imgpipe.files import absolute, digest_of
+from imgpipe.files import absolute
+from imgpipe.io.selecting import EVERYTHING, Selection
 from imgpipe.pipeline import Pipeline, load_pipeline
 from imgpipe.pipeline.editing import edited_text
 from imgpipe.results.recipe import Recipe
-from imgpipe.results.stamps import stamp_image
 from imgpipe.stages import load_plugin
 from imgpipe.tuning.display import TuningDisplay
 from imgpipe.tuning.journal import Journal
 from imgpipe.tuning.labelled import LabelledCases, find_labelled, split
 from imgpipe.tuning.outcome import Comparison, Tuned
 from imgpipe.tuning.report import report_of
+from imgpipe.tuning.resuming import drop_if_stale, search_digest
 from imgpipe.tuning.scoring import Scoring, Unlabelled
 from imgpipe.tuning.search import EVALUATIONS, Effort, Search
-from imgpipe.tuning.target import device_for, settled_scoring, target_of
-from imgpipe.values.conform import on_grid_of
+from imgpipe.tuning.target import device_for, target_of
 
 HOLDOUT = 0.3
 
@@ -57,6 +53,9 @@ def tune(
     workers: int | None = None,
     client: Any = None,
     plugins: Iterable[AnyPath] = (),
+    channel: int | str | None = None,
+    time: int | None = None,
+    level: int | None = None,
     volume: int | None = None,
     progress: bool = True,
     **inputs: AnyPath,
@@ -83,15 +82,17 @@ def tune(
     """
     for plugin in as_paths(plugins):
         load_plugin(plugin)
-    others = named_paths(inputs)
-    return Tuning(
-        load_pipeline(pipeline, params),
+    loaded, others = load_for(tune, pipeline, params), named_paths(inputs)
+    tuning = Tuning(
+        loaded,
         output,
         Scoring(metric, unlabelled),
         Effort(method, particles, evaluations, seconds, seed),
         Resources(device, workers, client),
         TuningDisplay(progress),
-    ).run(as_paths(scans), as_paths([truth])[0] if truth else None, others, volume, holdout, absolute(out))
+    )
+    labels, selection = as_paths([truth])[0] if truth else None, Selection(channel, time, level)
+    return tuning.run(as_paths(scans), labels, others, volume, holdout, absolute(out), selection)
 
 
 @dataclass(frozen=True)
@@ -111,41 +112,27 @@ class Tuning:
         volume: int | None,
         holdout: float,
         out: Path,
+        selection: Selection = EVERYTHING,
     ) -> Tuned:
-        began = time.monotonic()
+        began = monotonic()
         with self.display.showing_notices():
-            cases = find_labelled(self.pipeline, scans, truth, others, volume)
+            cases = find_labelled(self.pipeline, scans, truth, others, volume, selection)
             training, held_out = split(list(cases), holdout, self.effort.seed)
             target = target_of(self.pipeline, self.output, [case.inputs for case in cases.values()])
             journal = Journal(out, self.pipeline.files)
-            labelled, demand = _checked(LabelledCases(target, cases, self.scoring), training[0], self.effort)
+            labelled, voxels = LabelledCases(target, cases, self.scoring).checked(training[0])
+            demand = Demand((self.effort.evaluations or EVALUATIONS) * len(cases), voxels)
             device, recipe = self._device(demand), Recipe(target)
             job = TrialJob(target, labelled, recipe.sources)
-            known = journal.scores(_digest(labelled, recipe, device))
+            known = journal.scores(search_digest(labelled, recipe, device))
             search = Search(target, training, self.effort, known, began=began)
-            _drop_if_stale(search, job, device)
+            drop_if_stale(search, job, device)
             journal.save()
-
-            def rounds() -> Iterator[list[Trial]]:
-                yield from search.rounds()
-                yield search.missing([search.current, search.best.changes], held_out)
-
-            def on_score(trial: Trial, score: Score) -> None:
-                search.note(trial, score)
-                journal.save_now_and_then()
-                self.display.advance()
-
             with self.display.searching(search, held_out, labelled.scoring.metric):
                 try:
-                    backlog, mark = Rounds(rounds(), on_score), cases[training[0]].scan
-                    run_trials(
-                        job,
-                        backlog,
-                        replace(self.resources, device=device),
-                        demand,
-                        mark,
-                        self.effort.seconds,
-                    )
+                    resources, mark = replace(self.resources, device=device), cases[training[0]].scan
+                    backlog = self._backlog(search, held_out, journal)
+                    run_trials(job, backlog, resources, demand, mark, self.effort.seconds)
                 finally:
                     journal.save()
             tuned = self._outcome(search, held_out, labelled.scoring.metric, journal)
@@ -156,6 +143,18 @@ class Tuning:
             journal.write_results(text, report_of(tuned, search, job, labelled, device))
         self.display.finished(tuned)
         return tuned
+
+    def _backlog(self, search: Search, held_out: list[str], journal: Journal) -> Rounds:
+        def rounds() -> Iterator[list[Trial]]:
+            yield from search.rounds()
+            yield search.missing([search.current, search.best.changes], held_out)
+
+        def on_score(trial: Trial, score: Score) -> None:
+            search.note(trial, score)
+            journal.save_now_and_then()
+            self.display.advance()
+
+        return Rounds(rounds(), on_score)
 
     def _device(self, demand: Demand) -> Device:
         if self.resources.cluster is not None:
@@ -170,54 +169,3 @@ class Tuning:
 
         judged = compared(held_out) if held_out else None
         return Tuned(metric, compared(search.cases), judged, len(search.tried), journal.tuned, journal.report)
-
-
-def _checked(labelled: LabelledCases, first: str, effort: Effort) -> tuple[LabelledCases, Demand]:
-    """Every file is read now, so that a bad one is named before the search and not scored 0 in it."""
-    inputs, truth = labelled.read(first)
-    with labelled.naming_truth(first):
-        scoring, is_on_scans_grid = settled_scoring(labelled.pipeline, labelled.scoring, inputs, truth)
-    labelled, voxels = replace(labelled, scoring=scoring), 0
-    for name in labelled.cases:
-        with collect_warnings() as warnings:
-            inputs, truth = labelled.read(name)
-        for warning in warnings:
-            notice(f"{name}: {warning}")
-        with labelled.naming_truth(name):
-            scan = next(iter(inputs.values()))
-            scoring.example(inputs, on_grid_of(truth, scan) if is_on_scans_grid else truth)
-        voxels = max(voxels, workload(inputs))
-    return labelled, Demand((effort.evaluations or EVALUATIONS) * len(labelled.cases), voxels)
-
-
-def _digest(labelled: LabelledCases, recipe: Recipe, device: Device) -> str:
-    """Of all that decides a candidate's score, apart from imgpipe itself."""
-    pipeline = labelled.pipeline
-    plans = [pipeline.plan(given).resolved() for given in (pipeline.required, pipeline.inputs)]
-    for steps in (plan["steps"] for plan in plans):
-        for step, _, key in (name.rpartition(".") for name in pipeline.tunables):
-            steps.get(step, {}).pop(key, None)
-    files = {
-        name: [case.volume, {key: (stamp_image(path) or ())[:2] for key, path in case.inputs.items()}]
-        for name, case in labelled.cases.items()
-    }
-    code = {name: digest for name, digest in recipe.code.items() if name != "imgpipe"}
-    return digest_of(json.dumps([plans, code, files, vars(labelled.scoring), device]).encode())
-
-
-def _drop_if_stale(search: Search, job: TrialJob, device: Device) -> None:
-    """Another version of imgpipe, or of a library, may score differently. A few trials tell."""
-    scored = [(key, case, score) for key, scores in search.known.items() for case, score in scores.items()]
-    numbers = [each for each in scored if isinstance(each[2], float)]
-    for key, case, score in numbers[:: max(1, len(numbers) // 2)]:
-        with suppress(ImgpipeError):
-            example, output = job.output(Trial(case, json.loads(key)), device)
-            if math.isclose(example.score(output), float(score), abs_tol=1e-9):
-                continue
-        notice("The earlier trials now score differently, so the search starts afresh.")
-        search.known.clear()
-        return
-    # A failure may have had a passing cause, such as a lack of memory.
-    for key, case, score in scored:
-        if isinstance(score, str):
-            del search.known[key][case]

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import psutil
-
 from imgpipe.compute import Device
 from imgpipe.compute.devices import choose_device
 from imgpipe.compute.interrupts import Interruption, stop_if_interrupted
+from imgpipe.compute.memory import memory_limit
 from imgpipe.engine.cache import Cache, keys_of
 from imgpipe.engine.evaluate import Trace, evaluate_with_fallback, on_host
 from imgpipe.engine.inputs import load_inputs, workload
@@ -71,7 +70,7 @@ class Reruns:
 
     def __init__(self, device: str) -> None:
         self.step = ""  # that is running
-        self._device, self._cache = device, Cache(int(_SHARE_OF_MEMORY * psutil.virtual_memory().total))
+        self._device, self._cache = device, Cache(int(_SHARE_OF_MEMORY * memory_limit()))
         self._chosen: tuple[str, Device] | None = None  # for the first input with this key
         self._wanted: Request | None = None
         self._running: tuple[Request, Interruption] | None = None
