@@ -13,7 +13,7 @@ from scipy import ndimage
 
 import imgpipe
 from imgpipe import Image, ImgpipeError, Length
-from imgpipe.chunks.passes import _Pass as Pass
+from imgpipe.chunks.task import Pass
 from imgpipe.stages import find_stage
 from tests.cohorts import ending, record, rows, started
 from tests.samples import nuclei
@@ -183,14 +183,13 @@ def counted(workplace):
 
 
 @pytest.mark.parametrize("signal", ["SIGKILL", "SIGINT"])
-def test_a_stopped_run_resumes_at_its_next_chunk(counted, signal):
+def test_a_stopped_run_resumes_at_its_next_chunk(command, counted, signal):
     line, expected = counted
     Path("stop").write_text(signal)
     with started(line, IMGPIPE_THREADS="1") as run:
         assert run.wait(90)
     assert not Path("out/a/labels.ome.zarr").exists()
-    with started(line) as run:
-        assert "Resuming in 16 chunks" in ending(run)
+    assert "Resuming in 16 chunks" in command(line)
     assert len(Path("seen").read_text().split()) in (16, 17)
     np.testing.assert_array_equal(imgpipe.read("out/a/labels.ome.zarr").data, expected)
     assert not list(Path("out/a").glob(".*"))

@@ -4,20 +4,10 @@ A plain array is the case of one chunk, so an op that is written with these need
 """
 
 from imgpipe.chunks.boxes import Box, Grid
+from imgpipe.chunks.keeping import fuses, kept, new_store, settled
 from imgpipe.chunks.lazy import Lazy, Source, as_array, as_lazy, stack
 from imgpipe.chunks.mapping import Chunk, apply, local
-from imgpipe.chunks.passes import (
-    along_axis,
-    along_lines,
-    export,
-    fuses,
-    grid_of,
-    kept,
-    rewrite,
-    settled,
-    summarise,
-    thin_out,
-)
+from imgpipe.chunks.passes import along_axis, along_lines, export, grid_of, rewrite, summarise, thin_out
 
 __all__ = [
     "Box",
@@ -35,6 +25,7 @@ __all__ = [
     "grid_of",
     "kept",
     "local",
+    "new_store",
     "rewrite",
     "settled",
     "stack",
