@@ -9,7 +9,8 @@ import numpy as np
 from imgpipe.compute import Array, Kernel, group_size, namespace
 from imgpipe.dialect.arrays import Items, View, laid_out
 from imgpipe.dialect.compiled import Call, Compiled, Form, Names, run_checked, specialised
-from imgpipe.dialect.lazy import is_lazy, over_chunks
+from imgpipe.dialect.dask_arrays import is_dask, over_chunks
+from imgpipe.dialect.definitions import Definition
 from imgpipe.dialect.numbers import Number
 from imgpipe.dialect.program import Program, as_kernel, renamed, work
 from imgpipe.dialect.staging import on_threads, on_warps
@@ -33,11 +34,11 @@ class Bulk(Compiled):
     def __call__(self, *given: Any, **named: Any) -> Any:
         definition = self.defined()
         arguments = self._bound(definition, given, named)
-        if any(map(is_lazy, arguments.values())):
+        if any(map(is_dask, arguments.values())):
             return over_chunks(self, arguments)
         return self.run(arguments, definition)[0]
 
-    def run(self, arguments: dict[str, Any], definition: Any = None) -> tuple[Any, list[str]]:
+    def run(self, arguments: dict[str, Any], definition: Definition | None = None) -> tuple[Any, list[str]]:
         """What it returns, and the names of the arguments that it changes."""
         call, leaves = self._sorted(definition or self.defined(), arguments, lambda batch: batch.shape[1:])
         batches = {f"a{n}": leaves[n] for n in call.mapped}

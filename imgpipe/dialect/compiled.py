@@ -14,7 +14,7 @@ from imgpipe.dialect.arrays import MAX_TUPLE, Items, View
 from imgpipe.dialect.control import Function
 from imgpipe.dialect.definitions import Definition
 from imgpipe.dialect.functions import NUMBER_TYPES
-from imgpipe.dialect.numbers import LEAST, MOST, Kind, Number, constant, converted
+from imgpipe.dialect.numbers import LEAST, Kind, Number, constant, converted
 from imgpipe.dialect.program import Program
 from imgpipe.errors import DataError, UsageError, suggest
 
@@ -128,8 +128,8 @@ class Compiled:
                 name, np.array(value) if isinstance(value, list) and name in self.shared else value
             )
             if not np.ndim(value):
-                forms.append(Form(Kind.UINT if type(value) is int and value > MOST else Kind.of(type(value))))
-                value = (np.int64 if forms[-1].type is Kind.BOOL else forms[-1].type.dtype.type)(value)
+                forms.append(Form(kind := Kind.holding(value)))
+                value = (np.int64 if kind is Kind.BOOL else kind.dtype.type)(value)
             else:
                 is_shared = name in self.shared
                 forms.append(

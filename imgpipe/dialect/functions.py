@@ -27,46 +27,13 @@ from imgpipe.dialect.numbers import (
 from imgpipe.dialect.operators import binary, compared, negated, opposite
 from imgpipe.dialect.program import Program
 
-_TYPES = (
-    "bool",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float32",
-    "float64",
-)
-NUMBER_TYPES = (bool, int, float, *(getattr(np, name) for name in _TYPES))
+_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64"
+NUMBER_TYPES = (bool, int, float, *(getattr(np, name) for name in _TYPES.split()))
 # By C's name. These are rounded exactly, so a constant can be worked out at once.
-_EXACT = {
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "trunc": np.trunc,
-    "rint": np.rint,
-    "fabs": np.fabs,
-}
+_EXACT = {name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "fabs")}
 _FROM_C = (
-    *("sqrt", "cbrt", "fabs", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
-    *(
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "atan2",
-        "hypot",
-        "copysign",
-        "fmod",
-    ),
+    "sqrt cbrt fabs exp exp2 expm1 log log2 log10 log1p erf erfc "
+    "sin cos tan asin acos atan sinh cosh tanh atan2 hypot copysign fmod"
 )
 _OWN_IN_FLOAT32 = {
     "exp": "wide_exp(f64({}))",
@@ -191,7 +158,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(module, name): partial(_maths, name)
         for module in (math, np)
-        for name in _FROM_C
+        for name in _FROM_C.split()
         if hasattr(module, name)
     },
     **{getattr(math, name): partial(_rounded, name, True) for name in ("floor", "ceil", "trunc")},

@@ -13,6 +13,7 @@ from imgpipe.dialect.program import Program, Statement, walk, work
 
 LANE = "lane"
 MOST_UNROLLED = 200  # statements. LLVM unrolls and vectorises shorter code by itself.
+_JUMPS = ("break", "continue")
 _ASSIGNED = re.compile(r"(?:for )?(v\d+)(?= = | in )")
 
 
@@ -22,7 +23,7 @@ class Lanes:
         while True:
             self._stretches: list[Statement] = []
             widened = self._widened(block)
-            assigned = {found[1] for each in walk(self._stretches) if (found := _ASSIGNED.match(each.text))}
+            assigned = _assigned(self._stretches)
             if assigned <= self._varying:
                 break
             self._varying |= assigned
@@ -60,24 +61,19 @@ class Lanes:
 
     def _can_pass(self, statement: Statement, waiting: list[Statement]) -> bool:
         """Whether it can run before them, so that one loop over the lanes does for two."""
-        parts = list(walk([statement]))
-        assigned = {found[1] for each in parts if (found := _ASSIGNED.match(each.text))}
-        is_plain = all(
-            e.text not in ("break", "continue") and self._varying.isdisjoint(e.names) for e in parts
-        )
-        return is_plain and all(assigned.isdisjoint(each.names) for each in walk(waiting))
+        jumps = any(each.text in _JUMPS for each in walk([statement]))
+        is_plain = not jumps and self._varying.isdisjoint(_names([statement]))
+        return is_plain and _assigned([statement]).isdisjoint(_names(waiting))
 
     def _varies(self, statement: Statement) -> bool:
         if not self._varying.isdisjoint(statement.names):
             return True
-        if statement.is_loop:
-            return self._lanes_part(statement.body, False)
-        return False
+        return statement.is_loop and self._lanes_part(statement.body, False)
 
     def _lanes_part(self, block: Sequence[Statement], is_apart: bool) -> bool:
         """Whether only some lanes may leave the loop around this block."""
         return any(
-            (is_apart and each.text in ("break", "continue"))
+            (is_apart and each.text in _JUMPS)
             or self._lanes_part((*each.body, *each.otherwise), is_apart or self._varies(each))
             for each in block
             if not each.is_loop
@@ -86,8 +82,7 @@ class Lanes:
     def _with_own_copies(self, body: Sequence[Statement]) -> list[Statement]:
         """Each lane loads its variables, and stores those that it may have changed."""
         used = sorted(self.spread.keys() & _names(body))
-        assigned = {found[1] for each in walk(body) if (found := _ASSIGNED.match(each.text))}
-        loads, stores = [], []
+        assigned, loads, stores = _assigned(body), [], []
         for name in used:
             is_truth = self.spread[name] is Kind.BOOL
             loads.append(Statement(f"{name} = {name}_lanes[{LANE}]{' != 0' * is_truth}"))
@@ -97,3 +92,7 @@ class Lanes:
 
 def _names(block: Iterable[Statement]) -> set[str]:
     return {name for each in walk(block) for name in each.names}
+
+
+def _assigned(block: Iterable[Statement]) -> set[str]:
+    return {found[1] for each in walk(block) if (found := _ASSIGNED.match(each.text))}

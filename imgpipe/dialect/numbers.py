@@ -25,6 +25,10 @@ class Kind(IntEnum):
             return cls.FLOAT if number_type is float else cls.F32 if dtype.itemsize <= 4 else cls.F64
         return cls.BOOL if dtype.kind == "b" else cls.UINT if dtype == np.uint64 else cls.INT
 
+    @classmethod
+    def holding(cls, value: Any) -> Kind:
+        return cls.UINT if type(value) is int and value > MOST else cls.of(type(value))
+
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(("?", "i8", "u8", "f8", "f4", "f8")[self])
@@ -60,8 +64,7 @@ class Number(NamedTuple):
 
 
 def constant(value: Any, kind: Kind | None = None) -> Number:
-    if kind is None:
-        kind = Kind.UINT if type(value) is int and value > MOST else Kind.of(type(value))
+    kind = Kind.holding(value) if kind is None else kind
     if type(value) is int and not (kind.is_float or LEAST <= value < 2**64):
         raise RefusalError("This whole number does not fit in 64 bits.")
     with np.errstate(all="ignore"):

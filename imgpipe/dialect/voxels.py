@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args, overload
 
 import numpy as np
 
+from imgpipe.chunks.shelves import inverse
 from imgpipe.compute import Array, group_size, namespace
 from imgpipe.compute.devices import memory_order
 from imgpipe.dialect.compiled import Call, Compiled, Names, run_checked, specialised
@@ -78,8 +79,7 @@ class VoxelKernel(Compiled):
         sizes = span, pieces, pieces_a_row, pieces_a_turn, *lengths
         run_checked(built.kernel, built.faults, count, first, *sizes, *leaves, *outputs)
         if not built.reductions:
-            back = sorted(range(len(order)), key=order.__getitem__)
-            return [output.transpose(back) for output in outputs], built.returns_tuple
+            return [output.transpose(inverse(order)) for output in outputs], built.returns_tuple
         if not count and set(built.reductions) != {"sum"}:
             raise DataError(
                 f"{self.__name__} was given an empty array, which has no least or greatest value."

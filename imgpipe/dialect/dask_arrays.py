@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from imgpipe.dialect.batches import Bulk
 
 
-def is_lazy(value: Any) -> bool:
+def is_dask(value: Any) -> bool:
     return hasattr(value, "map_blocks")
 
 
 def over_chunks(function: Bulk, arguments: dict[str, Any]) -> Any:
     """What the function returns, or else new arrays for those that it changes."""
-    arguments = {n: a.compute() if is_lazy(a) and n in function.shared else a for n, a in arguments.items()}
+    arguments = {n: a.compute() if is_dask(a) and n in function.shared else a for n, a in arguments.items()}
     batches = {n: a for n, a in arguments.items() if getattr(a, "ndim", 0) and n not in function.shared}
-    lead = next(filter(is_lazy, batches.values()), None)
+    lead = next(filter(is_dask, batches.values()), None)
     if lead is None:
         return function(**arguments)
     if any(batch.shape[0] != lead.shape[0] for batch in batches.values()):  # also if one is unknown
