@@ -60,6 +60,8 @@ def open_window(
             viewer.add_image(thing, name="image", contrast_limits=contrast_limits(thing))
     if pipeline:
         panel.open_pipeline(pipeline)
+        if panel.draft and layers and layers[0].origin.source.is_lazy:  # which the panel never takes unasked
+            panel.inputs.choose(panel.draft.original.first_input, viewer.layers[0])
     if results:
         panel.cases.open(results, among)
     return panel
@@ -82,7 +84,7 @@ def _results_among(paths: Sequence[Path], stacks: bool) -> SavedResults | None:
             if paths[1:]:
                 raise UsageError(f"{path} holds results, and must be viewed on its own.")
             return SavedResults(path)
-        if not (any(io.dicom_files(path)) or (stacks and io.is_stack(path))):
+        if not (io.is_zarr(path) or any(io.dicom_files(path)) or (stacks and io.is_stack(path))):
             raise UsageError(f"{path} holds neither results nor a DICOM series. Name the images in it.")
     return None
 

@@ -150,7 +150,8 @@ def test_the_commands(seen, cohort, command):
     command("run count.yaml scans/s0002.tif -o out --set labels.connectivity=2 --view")
     assert seen[-1][0] == "These are the saved results."
     assert seen[-1][1].endswith("of 11: s0002")
-    command("view scans/s0002.tif count.yaml")
+    imgpipe.write(spots(3), "s0002.ome.zarr")
+    command("view s0002.ome.zarr count.yaml")
     assert seen[-1][0].startswith("Ran 3 steps")
     assert seen[-1][2] == ["s0002", "labels"]
     imgpipe.view(spots(3), imgpipe.run("count.yaml", image=spots(3)))
