@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QObject, Qt, QTimer, Signal
+from qtpy.QtCore import QCoreApplication, QObject, Qt, QTimer, Signal
 
 from imgpipe.compute.interrupts import Interrupted
 from imgpipe.errors import explain
@@ -63,6 +63,19 @@ class Background(QObject):
 
     def _call(self, function: Callable[[], None]) -> None:
         function()
+
+
+def soon(parent: QObject, action: Callable[[], None], milliseconds: int = 0) -> QTimer:
+    """However often it is started, it acts once, after the events that are waiting."""
+    timer = QTimer(parent, singleShot=True, interval=milliseconds)
+    timer.timeout.connect(action)
+    return timer
+
+
+def on_closing(owner: QObject, action: Callable[[], None]) -> None:
+    """When it or the application goes. The action must not refer to it, or it would never go."""
+    for ending in owner.destroyed, QCoreApplication.instance().aboutToQuit:
+        ending.connect(lambda *_: action())
 
 
 class ShortCollections(QTimer):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from napari.layers import Layer
 
 from imgpipe.viewer.looking import face, frame
-from imgpipe.viewer.saved import SavedCase
+from imgpipe.viewer.saved_case import SavedCase
 from imgpipe.viewer.scene import Scene
 
 

@@ -7,8 +7,9 @@ from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from imgpipe.viewer.background import Background
-from imgpipe.viewer.saved import SavedCase, SavedResults
-from imgpipe.viewer.widgets import Choice, Message, button, row
+from imgpipe.viewer.saved import SavedResults
+from imgpipe.viewer.saved_case import SavedCase
+from imgpipe.viewer.widgets import Choice, Message, button, fill, row
 
 
 class CaseBar(QWidget):
@@ -23,10 +24,7 @@ class CaseBar(QWidget):
         self.on = button("▶", "The next case (Page Down)", partial(self.step, 1))
         self.back.setShortcut("PgUp")
         self.on.setShortcut("PgDown")
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(row(self.back, self.menu, self.on))
-        layout.addWidget(self.message)
+        fill(QVBoxLayout(self), row(self.back, self.menu, self.on), self.message)
         self._reader = Background(self)
         self._reader.failed.connect(partial(self.message.say, status="failed"))
         self.menu.currentIndexChanged.connect(self._go)

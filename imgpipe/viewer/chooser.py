@@ -6,7 +6,7 @@ from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QMenu, QPushButton, QWidget
 
 from imgpipe.pipeline import built_in_pipelines
-from imgpipe.viewer.widgets import Choice, button, explain_with
+from imgpipe.viewer.widgets import Choice, button, explain_with, fill
 
 _PIPELINES = "Pipelines (*.yaml *.yml)"
 
@@ -33,10 +33,7 @@ class Chooser(QWidget):
         opener.setMenu(self.actions_menu)
         self.save = button("Save", "Write the pipeline as it is now, and any painted inputs", self._ask_where)
         self.save.setEnabled(False)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for part in self.menu, opener, self.save:
-            layout.addWidget(part)
+        fill(QHBoxLayout(self), self.menu, opener, self.save)
 
     def show_choice(self, source: str, description: str) -> None:
         self._source = source

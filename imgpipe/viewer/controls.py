@@ -9,7 +9,7 @@ from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from imgpipe.pipeline.editing import as_yaml
-from imgpipe.viewer.widgets import Choice, Slider
+from imgpipe.viewer.widgets import Choice, Slider, fill
 
 Changed = Callable[[str], None]
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(\s*[^\d\s.,]*)\s*", re.IGNORECASE)
@@ -87,9 +87,7 @@ class Number(QWidget):
         self.slider = Slider()
         self.field = _field("" if value is None else as_yaml(value), optional, self._typed)
         self.field.setFixedWidth(68)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.slider)
+        fill(layout := QHBoxLayout(self), self.slider)
         layout.addWidget(self.field, alignment=Qt.AlignmentFlag.AlignRight)
         self._centre_slider()
         self.slider.valueChanged.connect(self._slid)

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 from napari.layers import Image, Labels, Layer
-from qtpy.QtCore import QSignalBlocker, QTimer, Signal
+from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QGridLayout, QSpinBox, QWidget
 
 from imgpipe.pipeline.graph import Input
+from imgpipe.viewer.background import soon
 from imgpipe.viewer.layer_inputs import LayerInput, is_in_memory, origin_of
 from imgpipe.viewer.model_file import ModelFile
 from imgpipe.viewer.sources import Source
@@ -42,10 +43,7 @@ class Inputs(QWidget):
         self.volume.valueChanged.connect(self.changed)
         self.volume.hide()
         # Events come in bursts, and before napari has applied what they announce.
-        self._soon = QTimer(self, singleShot=True, interval=0)
-        self._after_redraws = QTimer(self, singleShot=True, interval=_SCROLLING_MS)
-        for timer in self._soon, self._after_redraws:
-            timer.timeout.connect(self._check)
+        self._soon, self._after_redraws = soon(self, self._check), soon(self, self._check, _SCROLLING_MS)
         viewer.layers.events.inserted.connect(self._on_added)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.layers.events.renamed.connect(self._list_layers)
@@ -116,10 +114,8 @@ class Inputs(QWidget):
         for layer in self._layers.values():
             for event, callback in self._events(layer):
                 event.disconnect(callback)
-        old, self._layers = (
-            self._layers,
-            {name: each for name in self._declared if (each := layers.get(name))},
-        )
+        old = self._layers
+        self._layers = {name: each for name in self._declared if (each := layers.get(name))}
         for layer in self._layers.values():
             for event, callback in self._events(layer):
                 event.connect(callback)

@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from napari.layers import Layer
-from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
+from qtpy.QtCore import QObject, QTimer, Signal
 
 from imgpipe.errors import hearing_notices
 from imgpipe.pipeline import Link, Pipeline
 from imgpipe.values import Table
-from imgpipe.viewer.background import Background, ShortCollections
+from imgpipe.viewer.background import Background, ShortCollections, on_closing, soon
 from imgpipe.viewer.reruns import Outcome, Request, Reruns
-from imgpipe.viewer.saved import SavedCase
+from imgpipe.viewer.saved_case import SavedCase
 from imgpipe.viewer.scene import Scene, warm_up
 from imgpipe.viewer.sources import Source
 from imgpipe.viewer.space import Space
@@ -34,16 +34,13 @@ class LiveResults(QObject):
         self.scene, self.tables = Scene(viewer, on_painted), Tables()
         self._reruns, self._background = Reruns(device), Background(self)
         self._updates: list[Callable[[], None]] = []
-        self._next_turn = QTimer(self, singleShot=True, interval=0)
-        self._next_turn.timeout.connect(self._apply)
+        self._next_turn = soon(self, self._apply)
         self._notices: list[str] = []  # of the run under way, such as that it is compiling
         self._progress = QTimer(self, interval=_PROGRESS_MS)
         self._progress.timeout.connect(self._tell_progress)
         self._collections = ShortCollections(self, lambda: self.busy)
         self._background.failed.connect(lambda message: self.finished.emit(Outcome(error=message)))
-        reruns = self._reruns
-        for ending in self.destroyed, QCoreApplication.instance().aboutToQuit:
-            ending.connect(lambda *_: reruns.want(None))
+        on_closing(self, partial(self._reruns.want, None))
 
     @property
     def busy(self) -> bool:

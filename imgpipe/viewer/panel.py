@@ -25,7 +25,7 @@ from imgpipe.viewer.layers import shown_at_first
 from imgpipe.viewer.live import LiveResults
 from imgpipe.viewer.painting import canvas_from, take_up_brush
 from imgpipe.viewer.reruns import Outcome
-from imgpipe.viewer.saved import SavedCase
+from imgpipe.viewer.saved_case import SavedCase
 from imgpipe.viewer.saving import save_draft, save_inputs
 from imgpipe.viewer.steps import StepList, duration
 from imgpipe.viewer.titles import Titles

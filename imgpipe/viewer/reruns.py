@@ -142,13 +142,11 @@ class Reruns:
         """What was made before the error shows what led to it."""
         rejected = error.rejected if isinstance(error, ImplausibleError) else None
         values: dict[str, Value] = {}
+        failed = outcome.failed_step
         for title, link in request.plan.outputs.items():
             if entry := self._cache.get(link.source, outcome.trace.device):
                 values[title] = on_host(entry.values[link])
-            elif isinstance(rejected, Image) and (link.source, link.kind) == (
-                outcome.failed_step,
-                rejected.kind,
-            ):
+            elif isinstance(rejected, Image) and (link.source, link.kind) == (failed, rejected.kind):
                 values[title] = on_host(rejected)
         return values
 

@@ -191,21 +191,11 @@ def _fits(layer: Layer, new: LayerData) -> bool:
     """Whether new voxels and their place are all that differ."""
 
     def manner(origin: Origin) -> tuple[Any, ...]:
-        image = origin.source.image
-        return (
-            image.kind,
-            image.names,
-            image.leading_axis,
-            image.unit,
-            origin.space.unit,
-            origin.pristine.ndim,
-        )
+        image, rank = origin.source.image, origin.pristine.ndim
+        return image.kind, image.names, image.leading_axis, image.unit, origin.space.unit, rank
 
-    old = origin_of(layer)
-    return old is not None and (manner(old), layer.multiscale) == (
-        manner(new.origin),
-        new.options["multiscale"],
-    )
+    old, is_alike = origin_of(layer), layer.multiscale == new.options["multiscale"]
+    return is_alike and old is not None and manner(old) == manner(new.origin)
 
 
 def _below_labels(layers: Any) -> int:

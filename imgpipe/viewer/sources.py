@@ -81,10 +81,8 @@ class Source:
         return Source(self.name, lambda: image, self.path, self.options, self.coarser)
 
     def volume(self, number: int) -> Source:
-        options, coarser = (
-            (*self.options, "--volume", str(number)),
-            [each.pick(number) for each in self.coarser],
-        )
+        options = (*self.options, "--volume", str(number))
+        coarser = [each.pick(number) for each in self.coarser]
         return Source(self.name, lambda: self.image.pick(number), self.path, options, coarser)
 
 

@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 from napari.layers import Labels, Layer
-from qtpy.QtCore import QCoreApplication, QSignalBlocker, QTimer, Signal
+from qtpy.QtCore import QSignalBlocker, QTimer, Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from imgpipe.pipeline import Pipeline
 from imgpipe.tuning.one_image import OneImageSearch
 from imgpipe.tuning.scoring import Unlabelled
-from imgpipe.viewer.background import Background
+from imgpipe.viewer.background import Background, on_closing, soon
 from imgpipe.viewer.sources import Source
-from imgpipe.viewer.widgets import Choice, button, explain_with, label, row
+from imgpipe.viewer.widgets import Choice, button, explain_with, fill, label, row
 
 _COVERAGES: dict[str, Unlabelled] = {"whole": None, "partial": 0, "slices": "slices"}
 _COVERAGE_TIP = "whole: 0 is background.\npartial: 0 is unlabelled.\nslices: blank slices are unlabelled."
@@ -39,21 +39,14 @@ class Tuner(QWidget):
         self.coverage.setFixedWidth(88)
         explain_with(self.coverage, _COVERAGE_TIP)
         self.button = button("Tune", "Search the parameters in the pipeline's tune: block", self._clicked)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(row(label("truth"), self.truth, self.coverage, self.button))
+        fill(QVBoxLayout(self), row(label("truth"), self.truth, self.coverage, self.button))
         self._background, self._progress = Background(self), QTimer(self, interval=_PROGRESS_MS)
         self._background.failed.connect(self._failed)
         self._progress.timeout.connect(lambda: self.said.emit(self._running[0].progress(), "ok"))
         for event in "inserted", "removed", "renamed":
             getattr(viewer.layers.events, event).connect(self._list_soon)
-        self._soon = QTimer(
-            self, singleShot=True, interval=0
-        )  # once a new layer is known to be a result or not
-        self._soon.timeout.connect(self._list_layers)
-        running = self._running
-        for ending in self.destroyed, QCoreApplication.instance().aboutToQuit:
-            ending.connect(lambda *_: _stop_all(running))
+        self._soon = soon(self, self._list_layers)  # once a new layer is known to be a result or not
+        on_closing(self, partial(_stop_all, self._running))
         self._list_layers()
         self.hide()
 

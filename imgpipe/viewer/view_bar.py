@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
 
 from imgpipe.viewer.layer_inputs import origin_of
 from imgpipe.viewer.looking import slice_across
-from imgpipe.viewer.widgets import button, row
+from imgpipe.viewer.widgets import button, fill, row
 
 _PLANES = ("Axial", "Coronal", "Sagittal")
 
@@ -22,10 +22,7 @@ class ViewBar(QWidget):
             for axis, name in enumerate(_PLANES)
         }
         self._buttons, self.legend = row(*self.planes.values()), QLabel(wordWrap=True)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._buttons)
-        layout.addWidget(self.legend)
+        fill(QVBoxLayout(self), self._buttons, self.legend)
         viewer.layers.events.connect(self._on_event)
         self._refresh()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
+    QBoxLayout,
     QComboBox,
     QHBoxLayout,
     QLabel,
@@ -102,9 +103,12 @@ def explain_with(widget: QWidget, tip: str) -> None:
 
 
 def row(*parts: QWidget) -> QWidget:
-    widget = QWidget()
-    layout = QHBoxLayout(widget)
+    fill(QHBoxLayout(widget := QWidget()), *parts)
+    return widget
+
+
+def fill(layout: QBoxLayout, *parts: QWidget) -> None:
+    """Up to its edges."""
     layout.setContentsMargins(0, 0, 0, 0)
     for part in parts:
         layout.addWidget(part)
-    return widget
