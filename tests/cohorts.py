@@ -26,12 +26,13 @@ outputs: {labels: labels, objects: objects%s}
 """
 # It reports where it ran. A value in the image's corner makes it misbehave.
 PLUGIN = """
-import os, signal, sys, time
+import contextlib, os, signal, sys, time
 from typing import NamedTuple
 import imgpipe, threadpoolctl
 from imgpipe.compute.threads import thread_count
 
 GAIN = 1
+GATE = %r
 
 class Seen(NamedTuple):
     image: imgpipe.Image
@@ -44,11 +45,15 @@ def watch(image: imgpipe.Image, seconds: float = 0) -> Seen:
         os.kill(os.getpid(), signal.SIGKILL)
     if image.data[0, 0] == 2:
         sys.exit(3)
+    with contextlib.suppress(FileNotFoundError):
+        while image.data[0, 0] == 3:
+            open(f"{GATE}/{os.getpid()}", "w").close()
+            time.sleep(0.05)
     blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
     where = {"pid": [os.getpid()], "threads": [thread_count()], "blas": [blas], "gain": [GAIN]}
     return Seen(image, imgpipe.Table(where))
 """
-KILLS, EXITS = 1, 2
+KILLS, EXITS, WAITS = 1, 2, 3
 
 
 def spots(count, corner=0):
@@ -71,11 +76,27 @@ def make_cohort(size):
     Path("watch.yaml").write_text(
         COUNT % ("seen.image", "seen: {use: watch, image: image}", ", where: seen.where")
     )
-    Path("watch.py").write_text(PLUGIN)
+    Path("watch.py").write_text(PLUGIN % str(Path("gate").absolute()))
     truth = {f"s{n:04}": 1 + n % 7 for n in range(size)}
     for name, count in truth.items():
         save(f"scans/{name}.tif", count)
     return truth
+
+
+def hold(*numbers):
+    """In watch.yaml, these cases of a cohort wait until `release`."""
+    Path("gate").mkdir()
+    for n in numbers:
+        save(f"scans/s{n:04}.tif", 1 + n % 7, WAITS)
+
+
+def held():
+    """The ids of the processes that have come to wait."""
+    return {int(path.name) for path in Path("gate").iterdir()}
+
+
+def release():
+    Path("gate").rename("passed")
 
 
 def rows(path):
@@ -116,11 +137,11 @@ def finished(out="out"):
     return len(list(Path(out).glob("*/overlay.jpg")))
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=90, pause=0.02):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "It did not happen in time."
-        time.sleep(0.005)
+        time.sleep(pause)
 
 
 def is_running(process):

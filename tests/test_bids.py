@@ -35,6 +35,7 @@ def dataset(workplace, colin):
 
 
 def test_parallel_participants_then_the_group(command, dataset):
+    expected = imgpipe.run("brain-tissue", image=f"raw/{SCANS[0]}")  # first, or both runs would compile
     with (
         started("bids raw out participant --participant_label 01 03") as first,
         started("bids raw out participant --participant-label sub-02") as second,
@@ -78,7 +79,6 @@ def test_parallel_participants_then_the_group(command, dataset):
         for row in csv.DictReader(Path("out/dseg.tsv").read_text().splitlines(), delimiter="\t")
     }
     assert lookup == {"GM": 1, "WM": 2, "CSF": 3}
-    expected = imgpipe.run("brain-tissue", image=dataset)
     labels = np.asarray(nibabel.load("out/sub-01/anat/sub-01_dseg.nii.gz").dataobj)
     for n, name in enumerate(["CSF", "GM", "WM"]):
         np.testing.assert_array_equal(labels == lookup[name], expected["tissue"].data == n + 1)

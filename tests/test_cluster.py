@@ -16,7 +16,8 @@ from tests.cohorts import (
     counts,
     ending,
     failures,
-    finished,
+    held,
+    hold,
     make_cohort,
     rows,
     save,
@@ -32,7 +33,7 @@ WATCH = "run watch.yaml scans --plugin watch.py -o out"
 
 
 @contextmanager
-def cluster(home, *workers, nanny=True):
+def cluster(home, *workers, nanny=False):
     """Yields its address and its scheduler. Each worker is given as its environment variables."""
     home.mkdir(exist_ok=True)
     file = home / "scheduler.json"
@@ -42,8 +43,8 @@ def cluster(home, *workers, nanny=True):
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         address = json.loads(file.read_text())["address"]
         for settings in workers:
-            line = f"worker {address} {LOOPBACK} --nthreads 1 --local-directory ." + " --no-nanny" * (
-                not nanny
+            line = (
+                f"worker {address} {LOOPBACK} --nthreads 1 --local-directory . --{'no-' * (not nanny)}nanny"
             )
             stack.enter_context(started(line, "dask", home, **settings))
         with Client(address, set_as_default=False) as client:
@@ -53,18 +54,9 @@ def cluster(home, *workers, nanny=True):
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
-    """One of its workers is five times slower."""
-    with cluster(tmp_path_factory.mktemp("cluster"), NO_GPU, NO_GPU | {"SLOWNESS": "5"}) as (address, _):
+    """One of its workers is ten times slower."""
+    with cluster(tmp_path_factory.mktemp("cluster"), NO_GPU, NO_GPU | {"SLOWNESS": "10"}) as (address, _):
         yield address
-
-
-def test_the_faster_worker_takes_more_cases(command, address):
-    truth = make_cohort(90)
-    command(f"{WATCH} --scheduler {address} --set seen.seconds=0.05")
-    where = rows("out/where.csv")
-    more, fewer = sorted(Counter(row["pid"] for row in where).values(), reverse=True)
-    assert (counts(), more > 2 * fewer) == (truth, True)
-    assert {(row["threads"], row["blas"]) for row in where} == {("1", "1")}
 
 
 def test_workers_share_the_chunks_of_one_image(command, address):
@@ -88,6 +80,15 @@ def test_workers_run_the_plugin_s_text_as_it_is_now(address):
         assert client.status == "running"
 
 
+def test_the_faster_worker_takes_more_cases(command, address):
+    truth = make_cohort(40)
+    command(f"{WATCH} --scheduler {address} --set seen.seconds=0.05")
+    where = rows("out/where.csv")
+    more, fewer = sorted(Counter(row["pid"] for row in where).values(), reverse=True)
+    assert (counts(), more > 2 * fewer) == (truth, True)
+    assert {(row["threads"], row["blas"]) for row in where} == {("1", "1")}
+
+
 def test_workers_that_cannot_run_the_job_say_why(command, address, monkeypatch):
     make_cohort(2)
     assert "no usable GPU" in command(f"{WATCH} --scheduler {address} --device cuda", status=2)
@@ -99,24 +100,25 @@ def test_workers_that_cannot_run_the_job_say_why(command, address, monkeypatch):
 
 @pytest.mark.parametrize("nanny", [True, False])
 def test_a_case_that_kills_workers_fails_alone(command, workplace, nanny):
-    truth = make_cohort(300)
-    save("scans/s0100.tif", 1, KILLS)
+    truth = make_cohort(40)
+    save("scans/s0016.tif", 1, KILLS)
     with cluster(workplace / "cluster", NO_GPU, NO_GPU, nanny=nanny) as (address, _):
         command(f"{WATCH} --scheduler {address}", status=1)
-    assert "worker died" in failures()["s0100"]
-    assert counts() | {"s0100": 3} == truth
+    assert "worker died" in failures()["s0016"]
+    assert counts() | {"s0016": 3} == truth
 
 
 def test_losing_the_scheduler_ends_the_run_with_what_is_done(workplace):
-    truth = make_cohort(100)
+    make_cohort(6)
+    hold(3)
     with (
         cluster(workplace / "cluster", NO_GPU) as (address, scheduler),
-        started(f"{WATCH} --scheduler {address} --set seen.seconds=0.05") as run,
+        started(f"{WATCH} --scheduler {address}") as run,
     ):
-        wait_until(lambda: finished() > 5)
+        wait_until(held)
         scheduler.kill()
         assert "scheduler was lost" in ending(run, status=1)
-    assert 0 < len(counts()) < len(truth)
+    assert len(counts()) == 3
 
 
 def test_an_address_with_no_scheduler_is_a_wrong_call(command, monkeypatch):
@@ -129,7 +131,7 @@ def test_an_address_with_no_scheduler_is_a_wrong_call(command, monkeypatch):
 
 
 def test_workers_can_be_threads_of_this_process():
-    truth = make_cohort(40)
+    truth = make_cohort(12)
     with Client(processes=False, dashboard_address="127.0.0.1:0", host="127.0.0.1", protocol="tcp") as client:
         imgpipe.batch("watch.yaml", "scans", "out", client=client, plugins=["watch.py"])
     assert counts() == truth

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from distributed import Client
 import imgpipe
 from imgpipe import ImgpipeError
 from imgpipe.slabs import on_slabs
+from tests.cohorts import wait_until
 from tests.samples import walker_case
 from tests.test_cluster import NO_GPU, cluster
 
@@ -60,8 +60,7 @@ def test_the_command_splits_a_single_case(command, expected):
 
 def test_python_splits_across_a_client_and_leaves_nothing_there(client, expected):
     assert_same(imgpipe.run("p.yaml", image="a.nii", seeds="seeds.nii", client=client).__getitem__, expected)
-    time.sleep(0.5)
-    assert not any(client.has_what().values())
+    wait_until(lambda: not any(client.has_what().values()))
 
 
 def test_a_gpu_worker_and_a_cpu_worker_share_a_volume(gpu, command, workplace, expected):
@@ -98,7 +97,7 @@ def dying(times, folder):
 
 def test_after_a_death_the_survivor_solves_it(workplace, caplog):
     with (
-        cluster(workplace / "cluster", NO_GPU, NO_GPU, nanny=False) as (address, _),
+        cluster(workplace / "cluster", NO_GPU, NO_GPU) as (address, _),
         Client(address, set_as_default=False) as client,
         imgpipe.split_across(client),
     ):

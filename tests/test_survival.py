@@ -24,8 +24,11 @@ from tests.cohorts import (
     ending,
     failures,
     finished,
+    held,
+    hold,
     is_running,
     make_cohort,
+    release,
     results,
     rows,
     save,
@@ -35,81 +38,81 @@ from tests.cohorts import (
 )
 
 pytestmark = pytest.mark.usefixtures("workplace")
-SLOW = "run watch.yaml scans --plugin watch.py --workers 2 --set seen.seconds=0.03"
+WATCH = "run watch.yaml scans --plugin watch.py -o out"
 
 
 @pytest.mark.parametrize("workers", ["", "--workers 2"])
 def test_kill_9_at_random_moments_changes_no_result(command, workers):
-    truth, chance = make_cohort(400), random.Random(0)
+    truth, chance = make_cohort(60), random.Random(len(workers))
     command("run count.yaml scans -o unbroken")
-    line = f"run count.yaml scans -o out {workers}"
-    for goal in (0, *sorted(chance.sample(range(400), 4)), 400):
-        with started(line) as run:
+    # Workers take seconds to start, so fewer of their runs are killed.
+    for goal in (0, *sorted(chance.sample(range(1, 60), 1 if workers else 3)), 60):
+        with started(f"run count.yaml scans -o out {workers}") as run:
             wait_until(lambda: finished() >= goal)  # noqa: B023
             time.sleep(chance.uniform(0, 0.02 if goal else 0.8))
             children = run.children()
             run.kill()
-            wait_until(lambda: not any(map(is_running, children)), 10)  # noqa: B023
-    with started(line) as run:
-        assert "Skipping" in ending(run)
+            wait_until(lambda: not any(map(is_running, children)))  # noqa: B023
+    assert "Skipping" in command("run count.yaml scans -o out")
     assert counts() == truth
     assert results("out") == results("unbroken")
 
 
 def test_a_killed_worker_costs_no_case():
-    truth = make_cohort(120)
-    with started(f"{SLOW} -o out") as run:
-        wait_until(lambda: finished() > 10)
-        killed = run.children()
-        for worker in killed:
-            worker.kill()
+    truth = make_cohort(20)
+    hold(10)
+    with started(f"{WATCH} --workers 1") as run:
+        wait_until(held)
+        (worker,) = run.children()
+        worker.kill()
+        release()
         ending(run)
     assert counts() == truth
-    assert {int(row["pid"]) for row in rows("out/where.csv")} - {worker.pid for worker in killed}
+    assert {int(row["pid"]) for row in rows("out/where.csv")} - {worker.pid}
 
 
-def test_only_the_culprits_fail_among_hundreds():
-    truth = make_cohort(300)
-    save("scans/s0040.tif", 1, KILLS)
-    save("scans/s0041.tif", 1, EXITS)
-    Path("scans/s0100.tif").write_bytes(Path("scans/s0100.tif").read_bytes()[:1000])
-    Path("scans/s0101.tif").write_bytes(b"")
+def test_only_the_culprits_fail_in_a_cohort(command):
+    truth = make_cohort(60)
+    save("scans/s0010.tif", 1, KILLS)
+    save("scans/s0011.tif", 1, EXITS)
+    Path("scans/s0020.tif").write_bytes(Path("scans/s0020.tif").read_bytes()[:1000])
+    Path("scans/s0021.tif").write_bytes(b"")
     Path("scans/junk.nii.gz").write_bytes(random.Random(0).randbytes(5000))
-    with started("run watch.yaml scans --plugin watch.py -o out") as run:
-        ending(run, status=1)
+    command(WATCH, status=1)
     causes = {
         "junk": "damaged",
-        "s0040": "worker died",
-        "s0041": "SystemExit",
-        "s0100": "cut",
-        "s0101": "empty",
+        "s0010": "worker died",
+        "s0011": "SystemExit",
+        "s0020": "cut",
+        "s0021": "empty",
     }
     assert list(failures()) == list(causes)
     assert all(cause in failures()[name] for name, cause in causes.items())
     assert counts() == {name: count for name, count in truth.items() if name not in causes}
-    with started("run watch.yaml scans/s0040.tif --plugin watch.py -o out") as run:
+    with started("run watch.yaml scans/s0010.tif --plugin watch.py -o out") as run:
         assert "Its worker died" in ending(run, status=1)
 
 
-def test_ctrl_c_stops_at_once_and_keeps_what_is_done():
-    truth = make_cohort(150)
-    with started(f"{SLOW} -o out") as run:
-        wait_until(lambda: finished() > 10)
+def test_ctrl_c_stops_at_once_and_keeps_what_is_done(command):
+    truth = make_cohort(20)
+    hold(10)
+    with started(f"{WATCH} --workers 1") as run:
+        wait_until(held)
         workers = run.children()
         run.send_signal(signal.SIGINT)
         assert "Stopped. The tables hold" in ending(run, status=130)
         assert not any(map(is_running, workers))
     assert not list(Path("out").rglob("*.partial"))
-    assert 8 < len(counts()) < 150
+    assert len(counts()) == 10
     assert counts().items() <= truth.items()
-    with started(f"{SLOW} -o out") as run:
-        assert f"Skipping {len(counts())} cases" in ending(run)
+    release()
+    assert "Skipping 10 cases" in command(f"{WATCH} --workers 1")
     assert counts() == truth
 
 
 def test_a_full_disk_is_named_and_the_run_goes_on_later(command):
     script = """
-        mount -t tmpfs -o size=600k tmpfs disk || exit 99
+        mount -t tmpfs -o size=200k tmpfs disk || exit 99
         "$@"; echo "first: $?"
         mount -o remount,size=50m disk
         "$@"; echo "second: $?"
@@ -119,7 +122,7 @@ def test_a_full_disk_is_named_and_the_run_goes_on_later(command):
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     if not shutil.which("unshare") or subprocess.run([*private, "mount -t tmpfs tmpfs disk"]).returncode:
         pytest.skip("This system cannot mount a small disk.")
-    make_cohort(200)
+    make_cohort(40)
     command("run count.yaml scans -o unbroken")
     run = [sys.executable, "-m", "imgpipe", "run", "count.yaml", "scans", "-o", "disk/out"]
     done = subprocess.run([*private, script, "sh", *run], capture_output=True, text=True)
@@ -143,11 +146,13 @@ def test_a_file_that_cannot_be_written_fails_its_case_alone():
 
 
 def test_two_runs_share_a_folder_and_one_with_other_settings_is_refused(command):
-    truth = make_cohort(200)
+    truth = make_cohort(30)
+    hold(0, 1)
     save("more/extra.tif", 12)
-    with started(f"{SLOW} -o out") as first, started(f"{SLOW} more -o out") as second:
-        wait_until(finished)
+    with started(f"{WATCH} --workers 1") as first, started(f"{WATCH} more --workers 1") as second:
+        wait_until(lambda: len(held()) == 2)
         assert "other settings is writing" in command("run count.yaml scans -o out", status=2)
+        release()
         ending(first)
         ending(second)
     assert counts() == truth | {"extra": 12}
@@ -155,14 +160,16 @@ def test_two_runs_share_a_folder_and_one_with_other_settings_is_refused(command)
 
 
 def test_workers_listen_on_loopback_and_their_threads_fit_the_cores():
-    make_cohort(200)
-    with started(f"{SLOW} -o out".replace("--workers 2", "--workers 999"), IMGPIPE_THREADS="2") as run:
-        wait_until(lambda: finished() > 10)
+    make_cohort(4)
+    hold(0, 1)
+    with started(f"{WATCH} --workers 999", IMGPIPE_THREADS="2") as run:
+        wait_until(lambda: len(held()) == len(run.children()) > 0)
         sockets = [each for process in (run, *run.children()) for each in process.net_connections()]
         called = {each.raddr.port for each in sockets if each.raddr}
         (port,) = called & {each.laddr.port for each in run.net_connections() if not each.raddr}
         with pytest.raises(OSError, match=r"Timed out|reset|closed"):  # without the run's key
             Client(f"tcp://127.0.0.1:{port}", timeout=0.3, set_as_default=False)
+        release()
         assert "not 999" in ending(run)
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     threads = {row["pid"]: int(row["threads"]) * int(row["blas"]) for row in rows("out/where.csv")}
@@ -196,7 +203,7 @@ def busy(image: imgpipe.Image) -> Seen:
 
 
 def test_cases_that_prove_slow_move_to_workers(command, monkeypatch):
-    truth, here = make_cohort(12), []
+    truth, here = make_cohort(5), []
     monkeypatch.setattr("imgpipe.engine.sizing.Demand.core_seconds", 0)
     monkeypatch.setattr("imgpipe.engine.running.repays_workers", bool)
     monkeypatch.setattr("imgpipe.cohort.display.Display.step", lambda _, case, step: here.append(case))

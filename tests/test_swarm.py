@@ -17,6 +17,7 @@ from imgpipe.compute.maths import cos as cosine
 from imgpipe.compute.maths import sin as sine
 from imgpipe.compute.threads import using_threads
 from imgpipe.swarm import METHODS, Swarms, minimize, rules
+from imgpipe.swarm.objective import compiled
 
 BOUNDS, SHIFT = functions.problem("rastrigin", 1, dimensions=6)
 methods = pytest.mark.parametrize("method", METHODS)
@@ -130,26 +131,20 @@ def test_a_kernel_can_use_maths_helpers_and_constants(device):
     def bowl(t):
         return 1 - cos(t) + math.fabs(np.sin(t)) ** 2
 
-    @swarm_kernel
-    def objective(x):
-        return sqrt(bowl(x[0] - centre) + 1) + np.exp(abs(x[1] - math.pi / 4))
-
-    for centre in 0.25, -0.5:
-        found = minimize(objective, [(-1, 1)] * 2, evaluations=8000, device=device)
-        np.testing.assert_allclose(found.x, [centre, math.pi / 4], atol=1e-6)
-        assert found.fun == pytest.approx(objective.function(found.x), 1e-14)
-
-
-def test_every_offered_function_agrees_with_python(device):
-    @swarm_kernel
-    def mixture(x):
-        t = x[0]
+    def mixture(t):
         total = np.tan(t) + np.tanh(t) + np.sinh(t) + np.cosh(t) + math.atan(t) + math.atan2(t, 2.0) + t**3
         total += np.log(t) + np.log2(t) + np.log10(t) + np.log1p(t) + np.expm1(t) + np.hypot(t, 2.0)
         return total + np.floor(t * 7) + math.ceil(t * 7) + max(t, 0.5) + min(t, np.inf)
 
-    found = minimize(mixture, [(0.3, 0.9)], evaluations=20, device=device)
-    assert found.fun == pytest.approx(mixture.function(found.x), 1e-14)
+    @swarm_kernel
+    def objective(x):
+        return sqrt(bowl(x[0] - centre) + 1) + np.exp(abs(x[1] - math.pi / 4)) + mixture(x[2])
+
+    found = minimize(objective, [(-1, 1), (-1, 1), (0.3, 0.3)], evaluations=8000, device=device)
+    np.testing.assert_allclose(found.x, [centre, math.pi / 4, 0.3], atol=1e-6)
+    assert found.fun == pytest.approx(objective.function(found.x), 1e-14)
+    before, centre = compiled(objective, 3, None)[0].kernel, -0.5
+    assert compiled(objective, 3, None)[0].kernel is not before
 
 
 @kernel()

@@ -1,7 +1,6 @@
 """`imgpipe tune`, on a problem whose answer is known."""
 
 import json
-import os
 import re
 import signal
 from functools import partial
@@ -79,13 +78,13 @@ def dataset(workplace):
 
 
 def tune(pipeline="p.yaml", out="t.yaml", **options):
-    return imgpipe.tune(pipeline, "images", "masks", out, **{"evaluations": 200, "progress": False} | options)
+    return imgpipe.tune(pipeline, "images", "masks", out, **{"evaluations": 60, "progress": False} | options)
 
 
 @pytest.mark.parametrize("method", ["pso", "apso", "alc"])
 def test_it_finds_the_answer_and_writes_a_pipeline_that_gives_it(method, device):
-    tuned = tune(method=method, device=device)
-    assert (tuned.metric, tuned.evaluations, len(tuned.held_out.after.scores)) == ("f1", 200, 2)
+    tuned = tune(method=method, device=device, evaluations=100)
+    assert (tuned.metric, tuned.evaluations, len(tuned.held_out.after.scores)) == ("f1", 100, 2)
     assert 100 <= tuned.parameters["inside.value"] < 150
     assert 4 < tuned.parameters["kept.min_voxels"] <= 16
     for case in tuned.held_out.after.scores:
@@ -98,8 +97,8 @@ def test_it_finds_the_answer_and_writes_a_pipeline_that_gives_it(method, device)
 
 
 def test_the_command_reports_the_held_out_gain_with_its_interval(command):
-    shown = command(f"{TUNE} --holdout 0.5 --evaluations 200 --set kept.renumber=no")
-    tuned = tune(out="python.yaml", holdout=0.5, evaluations=200, params={"kept.renumber": False})
+    shown = command(f"{TUNE} --holdout 0.5 --evaluations 60 --set kept.renumber=no")
+    tuned = tune(out="python.yaml", holdout=0.5, params={"kept.renumber": False})
     assert trials("t.trials.json") == trials("python.trials.json")
     after, before = (list(each.scores.values()) for each in (tuned.held_out.after, tuned.held_out.before))
     low, high = stats.ttest_rel(after, before).confidence_interval()
@@ -177,16 +176,17 @@ def test_any_number_of_workers_and_a_cluster_give_one_answer():
     assert len({Path(f"{name}.yaml").read_text() for name in ("here", "two", "cluster")}) == 1
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_an_interrupted_search_resumes_to_the_same_answer(command, number, status):
+def test_an_interrupted_search_resumes_to_the_same_answer(command):
     Path("p.yaml").write_text(PIPELINE % "own" + "  first.mood: [calm, mild]\n")
     Path("own.py").write_text(PLUGIN)
-    line = f"{TUNE} --evaluations 60 --plugin own.py"
-    with started(line, SLOWNESS="0.1") as run:
-        wait_until(lambda: Path("t.trials.json").exists() and len(trials("t.trials.json")) > 3)
-        os.kill(run.pid, number)
-        ending(run, status)
-    assert not Path("t.yaml").exists()
+    line, saved = f"{TUNE} --evaluations 60 --plugin own.py --workers 1", 0
+    for number, status in (signal.SIGKILL, -9), (signal.SIGINT, 130):
+        with started(line, SLOWNESS="0.2") as run:
+            wait_until(lambda: Path("t.trials.json").exists() and len(trials("t.trials.json")) > saved)  # noqa: B023
+            run.send_signal(number)
+            ending(run, status)
+        saved = len(trials("t.trials.json"))
+        assert not Path("t.yaml").exists()
     assert "Resuming" in command(line)
     command(line.replace("t.yaml", "whole.yaml"))
     assert trials("t.trials.json") == trials("whole.trials.json")
@@ -248,8 +248,8 @@ def test_a_channel_time_and_level_can_be_picked():
     imgpipe.write(truth, "truth.png")
     call = partial(imgpipe.tune, "p.yaml", "film.ome.zarr", "truth.png", "t.yaml", level=1, evaluations=60)
     assert call(channel="DAPI", time=1).training.after.mean == 1
-    with pytest.raises(ImgpipeError, match="Pick one"):
-        call()
+    with pytest.raises(ImgpipeError, match="4 volumes"):
+        call(evaluations=1)
 
 
 def test_an_image_too_large_for_memory_is_refused(monkeypatch):

@@ -1,5 +1,6 @@
 """These tests open a real window. They are skipped without napari or a screen."""
 
+import gc
 import os
 import sys
 
@@ -21,14 +22,20 @@ def window():
 
     viewer = napari.Viewer()
     viewer.window.resize(1200, 800)
-    yield viewer
+    # napari collects garbage for each layer that it removes: slowly, unless old objects stay frozen.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gc, "unfreeze", lambda: None)
+        yield viewer
     viewer.close()
+    gc.unfreeze()
+    gc.collect()  # on this thread, where Qt's objects belong
 
 
 @pytest.fixture
 def viewer(window, workplace, monkeypatch):
     """Empty. An exception in one of Qt's callbacks fails the test."""
     raised = []
+    gc.freeze()
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: raised.append(error))
     yield window
     window.dims.ndisplay = 2

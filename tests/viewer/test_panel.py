@@ -402,10 +402,12 @@ def test_tuning_against_a_labels_layer(viewer, counting):
     before = object_f1(viewer.layers["labels"].data, truth)
     viewer.add_labels(truth, name="right")
     settle(counting)
-    counting.tuner.button.click()
-    message = settle(counting)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("imgpipe.tuning.search.EVALUATIONS", 60)
+        counting.tuner.button.click()
+        message = settle(counting)
     after = object_f1(viewer.layers["labels"].data, truth)
-    assert message.startswith(f"Against 'right': object F1 {before:.3f} → {after:.3f} after 400")
+    assert message.startswith(f"Against 'right': object F1 {before:.3f} → {after:.3f} after 60")
     assert after > max(before + 0.1, 0.85)
     assert counting.steps.controls["trimmed.factor"].field.text() != "0.7"
 

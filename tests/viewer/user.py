@@ -12,7 +12,7 @@ from tests.cohorts import wait_until
 
 
 def until(condition):
-    wait_until(lambda: QCoreApplication.processEvents() or condition())
+    wait_until(lambda: QCoreApplication.processEvents() or condition(), pause=0.005)
 
 
 def settle(panel):
