@@ -37,8 +37,11 @@ def open_inputs(
             continue
         with _naming(name, source):
             if is_path:
-                own = io.selection_beside(Path(source), selection) if opened else selection
-                image = io.read(source, lazy=True, **own.chosen())
+                image = (
+                    io.read_beside(Path(source), selection)
+                    if opened
+                    else io.read(source, lazy=True, **selection.chosen())
+                )
             elif not isinstance(image := source, Image):
                 image = Image(source, kind="memberships" if kind == "memberships" else "intensity")
             opened[name] = image.pick(volume) if volume is not None and not opened else image
