@@ -30,6 +30,7 @@ def test_a_notebook_runs_in_any_folder_and_shows_its_results(path, workplace):
     NotebookClient(book).execute()
     outputs = [output for cell in cells for output in cell.outputs]
     shown = [output.data for output in outputs if output.output_type == "execute_result"]
+    assert "UserWarning" not in str(outputs)
     assert all("text/html" in each for each in shown)
     assert sum("<img" in each["text/html"] for each in shown) >= 3
 
@@ -120,7 +121,7 @@ def test_a_cohort_shows_its_failures_and_outliers_first(html, workplace):
     Path("scans/<b>.tif").touch()
     imgpipe.write(spots(25), "scans/crowded.tif")
     page = html(imgpipe.batch("count.yaml", "scans", "out", progress=False))
-    assert "11 cases: 1 failed, 10 ok" in page
+    assert "11 cases: 10 ok, 1 failed" in page
     assert page.index("&lt;b&gt;") < page.index("crowded is an outlier. objects: count is 25")
     assert (len(pictures(page)), "<b>" in page) == (4, False)
     assert 'href="out/report.html"' in page

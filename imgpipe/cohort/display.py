@@ -11,7 +11,7 @@ from rich.text import Text
 from imgpipe.cohort.terminal import Terminal, printable
 from imgpipe.engine.job import Outcome
 from imgpipe.errors import plural
-from imgpipe.report.cells import format_cell
+from imgpipe.report.cells import format_cell, tally
 from imgpipe.results.folder import REPORT_FILE
 from imgpipe.results.record import Record
 from imgpipe.results.summary import Summary
@@ -87,9 +87,7 @@ class Display(Terminal):
                 listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
                 self.say(f"The tables leave out {plural(len(names), 'case')} {why}: {listed}")
         if len(summary.rows) > 1:
-            counts = Counter(row.status for row in summary.rows)
-            tally = ", ".join(f"{counts[status]:,} {status}" for status in _STATUS_STYLES if counts[status])
-            self.say(f"{plural(len(summary.rows), 'case')}: {tally}.")
+            self.say(f"{tally(row.status for row in summary.rows)}.")
         self.say(f"Report: {summary.folder.path / REPORT_FILE}")
 
     def stopped(self, summary: Summary) -> None:

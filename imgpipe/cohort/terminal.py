@@ -13,8 +13,11 @@ _LOG_SECONDS = 10  # between lines of progress, where there is no terminal
 
 class Terminal:
     def __init__(self, shown: bool = True) -> None:
-        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, quiet=not shown)
-        self._live = shown and (self._console.is_terminal or self._console.is_jupyter)
+        self._console = Console(
+            highlight=False, markup=False, emoji=False, soft_wrap=True, quiet=not shown, force_jupyter=False
+        )
+        # In a notebook the bar would need ipywidgets, so progress is logged in lines there.
+        self._live = shown and self._console.is_terminal and not Console().is_jupyter
         columns = SpinnerColumn(), BarColumn(20), TextColumn("{task.description}", markup=False)
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._live)
         self._task = self._bar.add_task("", total=None)

@@ -1,10 +1,9 @@
 """What a notebook shows of each kind of thing."""
 
-import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import singledispatch
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -13,10 +12,10 @@ from imgpipe.cohort import Cohort
 from imgpipe.engine.single import Result
 from imgpipe.errors import plural
 from imgpipe.pipeline.editing import as_yaml
-from imgpipe.report.cells import format_cell
+from imgpipe.report.cells import format_cell, tally
 from imgpipe.report.page import embedded, table_cells, template
 from imgpipe.report.pictures import draw_case, draw_volumes
-from imgpipe.report.review import OUTLYING, Review
+from imgpipe.report.review import Review
 from imgpipe.results.folder import PICTURE_FILE
 from imgpipe.tuning import Tuned
 from imgpipe.values import Image, Model, Table
@@ -95,15 +94,12 @@ def _of_cohort(cohort: Cohort) -> View:
     review = Review(summary.rows, summary.record)
     rows = [summary.rows[index] for index in review.worst_first]
     columns: dict[str, Any] = {"case": [row.case for row in rows], "status": [row.status for row in rows]}
-    for title, values in list(zip(review.titles, review.values.T, strict=True))[:_MOST_FIGURES]:
-        columns[title] = [
-            None if math.isnan(value) else value for value in values[review.worst_first].tolist()
-        ]
-    tally = ", ".join(f"{count:,} {status}" for status, count in Counter(columns["status"]).items())
+    figures = zip(*map(review.figures, review.worst_first), strict=True)
+    columns |= zip(review.titles[:_MOST_FIGURES], figures, strict=False)
     return View(
-        f"{summary.folder.recipe.pipeline.name} on {plural(len(rows), 'case')}: {tally}",
+        f"{summary.folder.recipe.pipeline.name} on {tally(columns['status'])}",
         tuple(_concerns(cohort, review)),
-        tuple(_worst_pictures(cohort, [row.case for row in rows])),
+        tuple(islice(_pictures(cohort, columns["case"]), _MOST_CASES_DRAWN)),
         {"Worst first": Table(columns)},
         cohort.report,
     )
@@ -126,22 +122,16 @@ def _concerns(cohort: Cohort, review: Review) -> Iterator[str]:
         row = cohort.summary.rows[index]
         if row.message:
             yield f"{row.case}: {row.message}"
-        if review.outlying[index]:
-            scores = zip(review.titles, review.values[index].tolist(), review.scores[index], strict=True)
-            odd = [
-                f"{title} is {format_cell(value)}" for title, value, score in scores if abs(score) > OUTLYING
-            ]
+        values = review.figures(index)
+        if odd := [f"{review.titles[n]} is {format_cell(values[n])}" for n in review.outliers(index)]:
             yield f"{row.case} is an outlier. {'; '.join(odd[:3])}."
 
 
-def _worst_pictures(cohort: Cohort, cases: list[str]) -> Iterator[Figure]:
-    drawn = 0
-    for case in cases[:_MOST_ROWS]:
+def _pictures(cohort: Cohort, cases: list[str]) -> Iterator[Figure]:
+    for case in cases:
         with suppress(OSError):  # a case that could not be read has none
             jpeg = cohort.summary.folder.place(case, PICTURE_FILE).read_bytes()
             yield Figure(embedded(jpeg, whole=len(cases) == 1), case)
-            if (drawn := drawn + 1) == _MOST_CASES_DRAWN:
-                return
 
 
 def _title(value: object) -> str:

@@ -1,7 +1,10 @@
 """Tables as people read them."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
+from imgpipe.errors import plural
 from imgpipe.values import Table
 
 
@@ -9,6 +12,13 @@ def format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
     return "" if value is None else str(value)
+
+
+def tally(statuses: Iterable[str]) -> str:
+    """As in "12 cases: 11 ok, 1 failed"."""
+    counts = Counter(statuses)
+    parts = [f"{counts[status]:,} {status}" for status in ("ok", "warning", "failed") if counts[status]]
+    return f"{plural(counts.total(), 'case')}: {', '.join(parts)}"
 
 
 def headings(table: Table) -> list[str]:

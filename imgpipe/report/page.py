@@ -3,7 +3,6 @@
 import base64
 import io
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -65,14 +64,14 @@ def template(name: str) -> jinja2.Template:
 
 def _cases(summary: Summary, review: Review) -> Iterator[dict[str, Any]]:
     def describe(rank: int, index: int) -> dict[str, Any]:
-        row, scores = summary.rows[index], review.scores[index].tolist()
+        row = summary.rows[index]
         picture = summary.folder.place(row.case, PICTURE_FILE)
         entry: dict[str, Any] = {
             "name": row.case,
             "status": row.status,
             "message": row.message,
-            "values": [None if math.isnan(value) else value for value in review.values[index].tolist()],
-            "outliers": [[n, round(score, 1)] for n, score in enumerate(scores) if abs(score) > OUTLYING],
+            "values": review.figures(index),
+            "outliers": [[n, round(score, 1)] for n, score in review.outliers(index).items()],
             "link": quote(picture.relative_to(summary.folder.path).as_posix(), errors="surrogateescape"),
         }
         if rank < _THUMBNAILS and (record := summary.record(row.case)):

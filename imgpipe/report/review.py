@@ -1,5 +1,6 @@
 """Compare a cohort's cases, and rank them by how much they need a look."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -47,6 +48,14 @@ class Review:
             np.array([row.status == each for row in rows], bool) for each in ("failed", "warning")
         )
         self.worst_first: list[int] = np.lexsort((-worst, ~warned, ~self.outlying, ~failed)).tolist()
+
+    def figures(self, index: int) -> list[float | None]:
+        """A case's value for each title."""
+        return [None if math.isnan(value) else value for value in self.values[index].tolist()]
+
+    def outliers(self, index: int) -> dict[int, float]:
+        """The score of each figure in which a case stands out, by the figure's number."""
+        return {n: score for n, score in enumerate(self.scores[index].tolist()) if abs(score) > OUTLYING}
 
 
 def robust_scores(values: np.ndarray) -> np.ndarray:
