@@ -1,19 +1,22 @@
 """The marker watershed: each voxel takes the label of the neighbour that the flood reaches first."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from imgpipe.chunks import Lazy, as_array, local, summarise
-from imgpipe.chunks.boxes import all_of
+from imgpipe.chunks import Box, Lazy, as_array, local, summarise
+from imgpipe.chunks.boxes import all_of, shape_of
 from imgpipe.compute import Array, namespace
 from imgpipe.errors import DataError, plural, warn
 from imgpipe.ops.flooding.chunked import flood_in_chunks
 from imgpipe.ops.flooding.flood import Flood, Missed
-from imgpipe.ops.grid import Layout, Step, count, overlap
+from imgpipe.ops.grid import Layout, Step, bounding_box, count, overlap
 from imgpipe.ops.labels import connected_components
+
+_LARGEST_CUT = 0.7  # of the image. Copying a larger box saves nothing.
 
 
 def watershed(
@@ -56,11 +59,24 @@ def watershed(
             islands = connected_components(where & (labels == 0) & ~np.isnan(volume), connectivity)
             missed = missed._replace(islands=max(summarise(lambda c: int(c.arrays[0].max()), islands)))
     else:
-        labels, missed = Flood(arrays, steps, invert).labels(all_of(volume.shape))
+        box = None if mask is None else bounding_box(where)
+        labels, missed = _flood_within(box or all_of(volume.shape), arrays, steps, invert)
     _warn_of(missed)
     if lines:
         labels = local(partial(_with_lines, steps, invert), labels, volume, markers, dtype=np.int32, halo=1)
     return layout.restore(labels.astype(markers.dtype, copy=False) if markers.dtype.kind in "iu" else labels)
+
+
+def _flood_within(
+    box: Box, arrays: Sequence[Array], steps: Sequence[Step], invert: bool
+) -> tuple[Array, Missed]:
+    """A small mask costs only the box around it."""
+    xp, shape = namespace(arrays[0]), arrays[0].shape
+    if math.prod(shape_of(box)) > _LARGEST_CUT * math.prod(shape):
+        return Flood(arrays, steps, invert).labels(all_of(shape))
+    labels, cut = xp.zeros(shape, np.int32), [xp.ascontiguousarray(each[box]) for each in arrays]
+    labels[box], missed = Flood(cut, steps, invert).labels(all_of(cut[0].shape))
+    return labels, missed
 
 
 def _warn_of(missed: Missed) -> None:
