@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from tests.cohorts import contents, ending, rows, started
+from tests.cohorts import COUNT, contents, ending, rows, started
 from tests.samples import AFFINE, phantom, scan_of
 
 RUN = "run brain-tissue -o out -i mask=mask.nii.gz"
@@ -131,6 +132,25 @@ def test_a_series_needs_a_volume_picked(command):
     )
     command(f"{RUN} series.nii --volume 1")
     np.testing.assert_array_equal(imgpipe.read("out/series/tissue.nii.gz").data, phantom()[2])
+
+
+def test_tune_takes_a_channel(command):
+    pixels, truth = (
+        each.data[:99, :99] for each in (imgpipe.samples.nuclei(), imgpipe.samples.nuclei_truth())
+    )
+    imgpipe.write(imgpipe.Image(np.stack([pixels.T, pixels]), axes=("channel", "y", "x")), "two.tif")
+    imgpipe.write(truth, "truth.tif")
+    shown = command("tune nuclei two.tif --channel 1 --truth truth.tif -o t.yaml --evaluations 2 --holdout 0")
+    assert float(re.search(r"tuned on: ([\d.]+)", shown)[1]) > 0.5
+
+
+def test_an_input_with_the_name_of_an_option_is_refused():
+    Path("p.yaml").write_text(
+        COUNT.replace("{image: intensity}", "{image: intensity, device: mask}") % ("image", "", "")
+    )
+    for call in lambda: imgpipe.run("p.yaml"), lambda: imgpipe.batch("p.yaml", "a.nii.gz", "out"):
+        with pytest.raises(imgpipe.ImgpipeError, match="'device' has the name of an option"):
+            call()
 
 
 def test_names_stay_text(command):

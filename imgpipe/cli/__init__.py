@@ -36,6 +36,9 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
+Channel = Annotated[str | None, Parameter(help="The channel to take, by its name or counting from 0.")]
+Time = Annotated[int | None, Parameter(help="The time point to take, counting from 0.")]
+Level = Annotated[int | None, Parameter(help="The level of an OME-Zarr's pyramid. 0 is the finest.")]
 Volume = Annotated[int | None, Parameter(help="The time point or channel to take, counting from 0.")]
 Settings = Annotated[
     tuple[str, ...],
@@ -70,13 +73,9 @@ def run(
             help="N or Z,Y,X: run in chunks with that edge. An image too large for memory does anyway."
         ),
     ] = None,
-    channel: Annotated[
-        str | None, Parameter(help="The channel to take, by its name or counting from 0.")
-    ] = None,
-    time: Annotated[int | None, Parameter(help="The time point to take, counting from 0.")] = None,
-    level: Annotated[
-        int | None, Parameter(help="The level of an OME-Zarr's pyramid. 0 is the finest.")
-    ] = None,
+    channel: Channel = None,
+    time: Time = None,
+    level: Level = None,
     volume: Volume = None,
     time_points: Annotated[
         bool, Parameter(help="Run each time point of a series as a case.", show_default=False)
@@ -93,14 +92,14 @@ def run(
         from imgpipe.compute.devices import start_cuda_in_background
 
         start_cuda_in_background()
+    from imgpipe.cli.options import selection_of
     from imgpipe.cli.running import run_files
     from imgpipe.engine.chunking import parse_edges
-    from imgpipe.engine.running import Resources
-    from imgpipe.io.selecting import Selection
+    from imgpipe.engine.resources import Resources
 
     _load(plugins)
     resources = Resources(device, workers, scheduler, parse_edges(chunks))
-    selection = Selection(int(channel) if channel and channel.isdecimal() else channel, time, level)
+    selection = selection_of(channel, time, level)
     return run_files(pipeline, scans, out, resources, inputs, settings, volume, time_points, view, selection)
 
 
@@ -177,11 +176,14 @@ def tune(
     device: Device = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
+    channel: Channel = None,
+    time: Time = None,
+    level: Level = None,
     volume: Volume = None,
 ) -> None:
     """Search a pipeline's tunable parameters on labelled images. Run again, it resumes."""
-    from imgpipe.cli.options import load_with_settings, other_inputs
-    from imgpipe.engine.running import Resources
+    from imgpipe.cli.options import load_with_settings, other_inputs, selection_of
+    from imgpipe.engine.resources import Resources
     from imgpipe.files import absolute
     from imgpipe.tuning.display import TuningDisplay
     from imgpipe.tuning.run import Tuning
@@ -203,6 +205,7 @@ def tune(
         volume,
         holdout,
         absolute(out),
+        selection_of(channel, time, level),
     )
 
 
@@ -232,7 +235,7 @@ def bids(
 ) -> int:
     """Run brain-tissue on a BIDS dataset, and write BIDS derivatives."""
     from imgpipe.cli.running import run_bids
-    from imgpipe.engine.running import Resources
+    from imgpipe.engine.resources import Resources
 
     return run_bids(dataset, out, level, labels, settings, Resources(device, workers, scheduler))
 

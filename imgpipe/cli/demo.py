@@ -6,7 +6,7 @@ from pathlib import Path
 
 from imgpipe import io, samples, viewer
 from imgpipe.cli.running import run_files
-from imgpipe.engine.running import Resources
+from imgpipe.engine.resources import Resources
 from imgpipe.errors import UsageError, suggest
 from imgpipe.ops.scores import match_objects
 from imgpipe.pipeline import built_in_pipelines

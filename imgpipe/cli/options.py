@@ -1,10 +1,11 @@
-"""Options of the form NAME=VALUE."""
+"""From the text of options to what they mean."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from imgpipe.errors import UsageError
 from imgpipe.files import absolute
+from imgpipe.io.selecting import Selection
 from imgpipe.pipeline import Pipeline, load_pipeline
 from imgpipe.pipeline.document import parse_value
 
@@ -23,6 +24,10 @@ def pairs(option: str, form: str, texts: Iterable[str]) -> dict[str, str]:
 
 def other_inputs(texts: Iterable[str]) -> dict[str, Path]:
     return {name: absolute(path) for name, path in pairs("-i", "NAME=PATH", texts).items()}
+
+
+def selection_of(channel: str | None, time: int | None, level: int | None) -> Selection:
+    return Selection(int(channel) if channel and channel.isdecimal() else channel, time, level)
 
 
 def load_with_settings(source: str, settings: Iterable[str]) -> Pipeline:

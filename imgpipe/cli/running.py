@@ -7,7 +7,7 @@ from imgpipe import viewer
 from imgpipe.cli.options import load_with_settings, other_inputs
 from imgpipe.cohort.display import Display
 from imgpipe.cohort.run import lay_out, run_cohort
-from imgpipe.engine.running import Resources
+from imgpipe.engine.resources import Resources
 from imgpipe.files import absolute
 from imgpipe.io.selecting import EVERYTHING, Selection
 

@@ -12,11 +12,13 @@ from imgpipe.cohort.display import Display
 from imgpipe.dataset import Case, find_cases
 from imgpipe.engine.chunking import Chunking, parse_edges
 from imgpipe.engine.job import Job, Outcome
-from imgpipe.engine.running import Resources, Runner
+from imgpipe.engine.keywords import load_for
+from imgpipe.engine.resources import Resources
+from imgpipe.engine.running import Runner
 from imgpipe.errors import DataError, ImgpipeError, UsageError, explain
 from imgpipe.files import absolute
 from imgpipe.io.selecting import EVERYTHING, Selection
-from imgpipe.pipeline import Pipeline, load_pipeline
+from imgpipe.pipeline import Pipeline
 from imgpipe.report import draw_case, write_report
 from imgpipe.results.folder import REPORT_FILE, OutputFolder, table_file
 from imgpipe.results.recipe import Recipe
@@ -109,10 +111,8 @@ def batch(
     """
     for plugin in as_paths(plugins):
         load_plugin(plugin)
-    loaded, resources = (
-        load_pipeline(pipeline, params),
-        Resources(device, workers, client, parse_edges(chunks)),
-    )
+    loaded = load_for(batch, pipeline, params)
+    resources = Resources(device, workers, client, parse_edges(chunks))
     others = named_paths(inputs)
     folder, cases = lay_out(
         loaded, as_paths(scans), others, absolute(out), volume, time_points, Selection(channel, time, level)

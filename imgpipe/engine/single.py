@@ -12,8 +12,8 @@ from imgpipe.compute.memory import available_memory
 from imgpipe.engine.chunking import Chunking, as_lazy_image, finish, parse_edges
 from imgpipe.engine.evaluate import Trace, evaluate_resident, evaluate_with_fallback
 from imgpipe.engine.inputs import conform_inputs, images_among, open_inputs, workload
+from imgpipe.engine.keywords import load_for
 from imgpipe.errors import collect_warnings, suggest, warn
-from imgpipe.pipeline import load_pipeline
 from imgpipe.values import Image, Value
 
 
@@ -80,7 +80,7 @@ def run(
                 **inputs,
             )
     given = {name: source for name, source in inputs.items() if source is not None}
-    loaded = load_pipeline(pipeline, params)
+    loaded = load_for(run, pipeline, params)
     plan = loaded.plan(given)
     choose_device(device, voxels=0)  # refuse a wrong device before reading anything
     trace, chunking = Trace(), Chunking(parse_edges(chunks))
