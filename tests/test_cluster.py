@@ -5,12 +5,14 @@ import socket
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from distributed import Client
 
 import imgpipe
+from imgpipe.engine.roll import Roll
 from tests.cohorts import (
     KILLS,
     counts,
@@ -128,6 +130,16 @@ def test_an_address_with_no_scheduler_is_a_wrong_call(command, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         line = f"run count.yaml scans -o out --scheduler tcp://127.0.0.1:{closed.getsockname()[1]}"
         assert "Cannot reach a Dask scheduler" in command(line, status=2)
+
+
+def test_the_wait_for_workers_has_an_end_only_once_some_have_come(monkeypatch, caplog):
+    for name in "_QUIET_SECONDS", "_PATIENCE_SECONDS":
+        monkeypatch.setattr(f"imgpipe.engine.roll.{name}", -1)
+    answers = iter([{}, {}, {"worker": 1}, {}])
+    roll = Roll(SimpleNamespace(status="running", nthreads=answers.__next__), None)
+    assert (roll.wait(), caplog.text.count("Waiting for a worker")) == ({"worker"}, 1)
+    with pytest.raises(imgpipe.ImgpipeError, match="Every worker has gone"):
+        roll.wait()
 
 
 def test_workers_can_be_threads_of_this_process():
