@@ -1,5 +1,6 @@
 """One case split across worker processes, and what happens when they fail."""
 
+import gc
 import json
 import os
 from pathlib import Path
@@ -96,13 +97,17 @@ def dying(times, folder):
 
 
 def test_after_a_death_the_survivor_solves_it(workplace, caplog):
+    gc.collect()  # asyncio reports a forgotten task when it is freed
+    caplog.clear()
     with (
         cluster(workplace / "cluster", NO_GPU, NO_GPU) as (address, _),
         Client(address, set_as_default=False) as client,
         imgpipe.split_across(client),
     ):
         np.testing.assert_array_equal(on_slabs(dying(1, workplace), VOLUME, halo=1), 8 * VOLUME)
+    gc.collect()
     assert "starts again" in caplog.text
+    assert "never retrieved" not in caplog.text
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core")

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager
 from functools import partial
@@ -118,7 +118,7 @@ class SlabWorkers:
             key = f"imgpipe-slab-{os.urandom(8).hex()}"
             futures.append(future := client.submit(work[address], *sent, key=key, workers=[address]))
             try:
-                return await client.gather(future, direct=direct)
+                return await _left_to_end(client.gather(future, direct=direct))
             except OSError, KilledWorker, CancelledError:
                 raise
             except Exception as error:
@@ -143,3 +143,11 @@ class SlabWorkers:
             return running.result()
         finally:
             running.cancel()
+
+
+async def _left_to_end(gathering: Awaitable[Any]) -> Any:
+    """Cancelled, Dask's `gather` leaves a task that prints a traceback. Releasing its future ends it."""
+    task = asyncio.ensure_future(gathering)
+    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    await asyncio.wait([task])
+    return task.result()
