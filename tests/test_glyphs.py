@@ -10,8 +10,7 @@ from scipy.spatial.distance import cdist
 import imgpipe
 from benchmarks import glyph_peer
 from benchmarks.data import ahcd, hoda
-from imgpipe import Image, ImgpipeError, ImgpipeWarning, Model, Table, stack_of
-from imgpipe.cli.glyph_sample import glyph_sample
+from imgpipe import Image, ImgpipeError, ImgpipeWarning, Model, Table, samples, stack_of
 
 
 def noise(*shape, seed=0):
@@ -184,11 +183,11 @@ def test_accuracy_and_confusion(run):
 
 @pytest.fixture(scope="module")
 def model(device):
-    return imgpipe.run("glyphs-train", glyphs=glyph_sample(600, 0), device=device)["model"]
+    return imgpipe.run("glyphs-train", glyphs=samples.glyphs(600, 0), device=device)["model"]
 
 
 def test_the_pipelines_read_unseen_glyphs_alike_on_both_devices(model, device):
-    unseen = glyph_sample(300, 1)
+    unseen = samples.glyphs(300, 1)
     result = imgpipe.run("glyphs", glyphs=unseen, model=model, device=device)
     assert list(result["predictions"].columns) == ["index", "predicted", "label"]
     assert result["accuracy"]["accuracy"][0] > 90
@@ -199,7 +198,7 @@ def test_the_pipelines_read_unseen_glyphs_alike_on_both_devices(model, device):
 
 
 def test_what_cannot_be_learnt_or_read_names_its_cause(model):
-    glyphs = glyph_sample(20, 1)
+    glyphs = samples.glyphs(20, 1)
     cut = replace(model, arrays={**model.arrays, "weights": model.arrays["weights"][1:]})
     for pipeline, inputs, cause in [
         ("glyphs-train", {"glyphs": glyphs.data}, "the stack has 0. Put each class"),

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image as Picture
 
 import imgpipe
-from imgpipe import Image, ImgpipeError, Model, stack_of
-from imgpipe.cli.glyph_sample import glyph_sample
+from imgpipe import Image, ImgpipeError, Model, samples, stack_of
 from imgpipe.stages import find_stage
 from tests.samples import is_read_or_refused_by_name
 
@@ -200,7 +199,7 @@ def test_a_model_is_plain_versioned_data():
 
 
 def test_training_and_reading_from_folders(command, device):
-    train, test = glyph_sample(300, 0), glyph_sample(40, 1)
+    train, test = samples.glyphs(300, 0), samples.glyphs(40, 1)
     names = ["=1+1", "<b>", *"23456789"]
     save_pictures("data/train", train.data, [names[n] for n in train.items["label"]])
     save_pictures("data/test", test.data, [names[n] for n in test.items["label"]])
@@ -226,7 +225,7 @@ def test_training_and_reading_from_folders(command, device):
 
 def test_a_search_for_scans_passes_stacks_by_and_one_for_stacks_finds_them(command):
     for name in "a", "b":
-        imgpipe.write(glyph_sample(50, 0), f"data/{name}.npz")
+        imgpipe.write(samples.glyphs(50, 0), f"data/{name}.npz")
     imgpipe.write(ITEMS[0], "data/preview.png")
     Path("p.yaml").write_text(
         "version: 1\ninputs: {image: stack}\nsteps: {a: {use: profile_features, glyphs: image}}\n"
@@ -234,7 +233,7 @@ def test_a_search_for_scans_passes_stacks_by_and_one_for_stacks_finds_them(comma
     )
     command("run p.yaml data -o out")
     assert [row["case"] for row in rows("out/cases.csv")] == ["a", "b"]
-    assert imgpipe.read("out/a/a.npz").items["label"] == glyph_sample(50, 0).items["label"]
+    assert imgpipe.read("out/a/a.npz").items["label"] == samples.glyphs(50, 0).items["label"]
     command("run nuclei data -o cells")
     assert [row["case"] for row in rows("cells/cases.csv")] == ["preview"]
 

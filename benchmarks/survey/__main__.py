@@ -11,11 +11,12 @@ from benchmarks.command import run_python
 from benchmarks.survey import pipelines, stages
 from benchmarks.survey.clock import Timing, typical_seconds
 from benchmarks.survey.rivals import JOBS, Job
-from benchmarks.survey.scenes import SCENES, Scene
+from benchmarks.survey.scenes import SCENES, Scene, huge
 from imgpipe import ImgpipeError
 from imgpipe.compute.gpus import visible_gpus
 from imgpipe.compute.threads import thread_count
 
+_ALL_SCENES = SCENES | {"huge": huge}
 _COMMAND_SCENES = ["small-2d", "large-3d"]
 _NOTABLE_STEP = 0.1  # of a pipeline's time
 
@@ -44,7 +45,8 @@ def _heading(title: str, scenes: Mapping[str, Scene]) -> None:
 
 
 def stage_calls(options: argparse.Namespace) -> None:
-    scenes = {name: stages.on_device(SCENES[name](), options.device) for name in options.scenes or SCENES}
+    names = options.scenes or (_ALL_SCENES if options.device == "cuda" else SCENES)
+    scenes = {name: stages.on_device(_ALL_SCENES[name](), options.device) for name in names}
     _heading("Python, ms", scenes)
     copies = (stages.finished(scene["image"].copy, options.device) for scene in scenes.values())
     print(f"{'A copy of the image':22}", *(Timing(typical_seconds(copy)) for copy in copies))
@@ -52,7 +54,7 @@ def stage_calls(options: argparse.Namespace) -> None:
 
 
 def stage_commands(options: argparse.Namespace) -> None:
-    scenes = {name: SCENES[name]() for name in options.scenes or _COMMAND_SCENES}
+    scenes = {name: _ALL_SCENES[name]() for name in options.scenes or _COMMAND_SCENES}
     _heading("Command, ms", scenes)
     table(options, scenes, partial(stages.as_command, device=options.device, repeats=options.repeats))
 
@@ -100,7 +102,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peers", help="a Python that has the packages in peers.txt")
     parser.add_argument("--only", default="", help="a pattern that the rows' titles must hold")
-    parser.add_argument("--scenes", nargs="+", choices=SCENES)
+    parser.add_argument("--scenes", nargs="+", choices=_ALL_SCENES)
     parser.add_argument("--repeats", type=int, default=3, help="of each command")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from benchmarks.timing import timed
 
 _ENOUGH = 0.1  # seconds of repeats
-_SLOWEST_WARM_UP = 3  # a first run that is quicker may have been mostly compiling or importing
+_SLOWEST_WARM_UP = 3  # a first run that is quicker may have been mostly importing
+_COMPILING = 40  # what a first run on a GPU may take
 PATIENCE = 5
 
 
@@ -39,17 +40,18 @@ def typical_seconds(work: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
-def peer_seconds(work: Callable[[], Any], ours: float) -> float:
+def peer_seconds(work: Callable[[], Any], ours: float, compiles: bool = False) -> float:
     """One that takes over PATIENCE seconds and five times ours is stopped, and counts as taking that long."""
 
     def give_up(*_: Any) -> None:
         raise _Overdue
 
     signal.signal(signal.SIGALRM, give_up)
-    signal.setitimer(signal.ITIMER_REAL, limit := max(PATIENCE, 5 * ours))
+    limit = max(PATIENCE, 5 * ours)
+    signal.setitimer(signal.ITIMER_REAL, limit + _COMPILING * compiles)
     try:
         first = timed(work)[0]
-        if first < _SLOWEST_WARM_UP:
+        if compiles or first < _SLOWEST_WARM_UP:
             signal.setitimer(signal.ITIMER_REAL, limit)
             first = timed(work)[0]
     except _Overdue:

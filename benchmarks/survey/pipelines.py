@@ -17,8 +17,7 @@ from benchmarks.command import run_pipeline
 from benchmarks.survey.clock import Timing, peer_seconds, typical_seconds
 from benchmarks.survey.scenes import SCENES
 from benchmarks.survey.stages import image_in
-from imgpipe import Image
-from imgpipe.cli.glyph_sample import glyph_sample
+from imgpipe import Image, samples
 from imgpipe.compute import Device
 from imgpipe.stages import find_stage
 
@@ -43,7 +42,7 @@ def cases(peer_python: str | None) -> Iterator[Case]:
     for size, spacing in _HEAD_SPACINGS.items():
         yield from _heads(size, spacing, peer_python)
     for size, count in _GLYPH_COUNTS.items():
-        stack = glyph_sample(count, seed=7)
+        stack = samples.glyphs(count, seed=7)
         # The peer's features alone, with no classifier.
         loop = partial(peer_seconds, partial(glyph_peer.features, 255 - stack.data))
         model = imgpipe.run("glyphs-train", glyphs=stack, device="cpu")["model"]

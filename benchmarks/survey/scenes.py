@@ -56,6 +56,16 @@ def _blobs(shape: tuple[int, ...], dtype: str, level: float = 1) -> Scene:
     return _scene(_picture(mask, dtype), mask, _points(mask, np.count_nonzero(mask) // 500 + 2))
 
 
+def huge() -> Scene:
+    """For a GPU, on which the other scenes take less time than Python does to start the work."""
+    small = SCENES["large-3d"]()
+    image, mask = (
+        np.pad(small[name], [(0, n + n // 2) for n in small[name].shape], "symmetric")
+        for name in ("image", "mask")
+    )
+    return _scene(image, mask, _points(mask, 30_000))
+
+
 def _plateaus() -> Scene:
     levels = np.digitize(_field((161, 203, 187), 14), [-1, 0, 1]).astype(np.uint8)
     return _scene(60 * levels, levels > 0, _points(levels > 0, 12))
@@ -78,11 +88,9 @@ def _million() -> Scene:
     return _scene(_picture(mask, "u2"), mask, markers, markers[tuple(nearest)] * mask)
 
 
-SMALL: dict[str, Callable[[], Scene]] = {
+SCENES: dict[str, Callable[[], Scene]] = {
     "small-2d": partial(_blobs, (257, 331), "u1"),
     "small-3d": partial(_blobs, (37, 101, 83), "u2"),
-}
-SCENES = SMALL | {
     "large-2d": partial(_blobs, (3001, 2503), "u2"),
     "large-3d": partial(_blobs, (131, 257, 199), "f4"),
     "sparse": partial(_blobs, (97, 331, 211), "f8", level=3.1),

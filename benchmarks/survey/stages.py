@@ -58,7 +58,7 @@ def in_python(job: Job, scene: Scene, device: Device) -> Timing:
     for name, module in _libraries(job, scene, device):
         call = partial(job.peers[name], module, SimpleNamespace(**scene))
         try:
-            peers[name] = peer_seconds(finished(call, device), seconds)
+            peers[name] = peer_seconds(finished(call, device), seconds, compiles=device == "cuda")
         except Exception as error:  # not every library has every function, or takes every type
             print(f"{job.title}: no time for {name}: {error!r:.100}", file=sys.stderr)
     return Timing.beside_fastest(seconds, peers)

@@ -42,6 +42,8 @@ class Chunk:
 
     def in_image(self, indices: np.ndarray) -> np.ndarray:
         """From flat indices into this chunk to those into the image."""
+        if shape_of(self.box) == self.shape:
+            return indices.astype(np.int64, copy=False)
         position = np.unravel_index(indices, shape_of(self.box))
         return np.ravel_multi_index([p + s for p, s in zip(position, self.start, strict=True)], self.shape)
 

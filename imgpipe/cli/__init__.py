@@ -86,6 +86,7 @@ def run(
     from imgpipe.compute.memory import reuse_freed_memory
 
     reuse_freed_memory()
+    gc.disable()  # searching what the imports make for garbage would take a tenth of a small run
     is_image = len(scans) == 1 and (scans[0].is_file() or scans[0].suffix == ".zarr")
     one_case = is_image and scans[0].suffix.lower() not in (".csv", ".tsv")
     if device == "cuda" and one_case and not (scheduler or workers or time_points):  # or workers need the GPU
@@ -97,6 +98,7 @@ def run(
     from imgpipe.engine.chunking import parse_edges
     from imgpipe.engine.resources import Resources
 
+    gc.enable()
     _load(plugins)
     resources = Resources(device, workers, scheduler, parse_edges(chunks))
     selection = selection_of(channel, time, level)

@@ -124,7 +124,7 @@ def as_paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
     try:
         return list(map(absolute, [given] if isinstance(given, str | PathLike) else given))
     except TypeError:
-        raise UsageError("batch takes paths. For an image in memory, use imgpipe.run.") from None
+        raise UsageError("This takes paths. For an image in memory, use imgpipe.run.") from None
 
 
 def named_paths(inputs: Mapping[str, AnyPath | None]) -> dict[str, Path]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal
@@ -17,6 +17,7 @@ type Array = np.ndarray  # or a CuPy array, which has the same interface
 type Device = Literal["cpu", "cuda"]
 
 WARP = 32
+_LARGEST_CONSTANT = 1 << 17  # bytes
 _REQUESTS = ("auto", "cpu", "cuda")
 # Starting CUDA takes half a second, which a GPU wins back over about three heads.
 VOXELS_TO_REPAY_START = 20_000_000
@@ -65,6 +66,22 @@ def to_device(array: Any, device: Device) -> Array:
     import cupy
 
     return array if is_cuda_array(array) else _in_memory_order(np.asarray(array), cupy.asarray)
+
+
+def constant(table: np.ndarray, like: Any) -> Array:
+    """A table for kernels to read, on that array's device. A small one is sent to a GPU only once."""
+    if not is_cuda_array(like):
+        return table
+    if table.nbytes > _LARGEST_CONSTANT:
+        return to_device(table, "cuda")
+    return _uploaded(table.tobytes(), table.dtype, like.device.id)
+
+
+@lru_cache(512)
+def _uploaded(values: bytes, dtype: np.dtype, gpu: int) -> Array:
+    table = to_device(np.frombuffer(values, dtype), "cuda")
+    wait_for("cuda")  # other threads' streams may read it
+    return table
 
 
 def memory_order(array: Array) -> list[int]:

@@ -68,6 +68,7 @@ def run(
     Raises:
         ImgpipeError: With the cause, if the pipeline or an input is wrong, or a result is implausible.
     """
+    loaded = load_for(run, pipeline, params)
     if client is not None:
         from imgpipe.engine.splitting import split_across
 
@@ -80,7 +81,6 @@ def run(
                 **inputs,
             )
     given = {name: source for name, source in inputs.items() if source is not None}
-    loaded = load_for(run, pipeline, params)
     plan = loaded.plan(given)
     choose_device(device, voxels=0)  # refuse a wrong device before reading anything
     trace, chunking = Trace(), Chunking(parse_edges(chunks))

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from imgpipe.chunks import local
-from imgpipe.compute import Array, Kernel, kernel, namespace
+from imgpipe.compute import Array, Kernel, constant, kernel, namespace
 from imgpipe.compute.language import Constants, Floats, Ints, f32, float_from, scratch
 from imgpipe.compute.maths import INFINITY_BITS
 from imgpipe.ops.grid import Layout, as_float32, every_nth, strides_of
@@ -58,7 +58,7 @@ def bilateral(image: Array, sigmas: Sequence[float], strength: float) -> Array:
     noise = noise_level(volume)
     if not noise or not max(sigmas):
         return layout.restore(volume)
-    footprint = ellipsoid([2 * sigma for sigma in sigmas])
+    footprint = ellipsoid(tuple(2 * sigma for sigma in sigmas))
     halo = [length // 2 + gaussian_reach(_GUIDE_SIGMA) for length in footprint.shape]
     averaged = partial(_bilateral, sigmas, footprint, strength * noise)
     return layout.restore(local(averaged, volume, dtype=np.float32, halo=halo))
@@ -70,7 +70,7 @@ def _bilateral(sigmas: Sequence[float], footprint: np.ndarray, alike: float, vol
     guide *= np.float32(1 / (math.sqrt(2 << _SQUARINGS) * alike))
     moves = np.argwhere(footprint) - np.array(footprint.shape) // 2
     nearness = np.exp(-0.5 * ((moves / np.maximum(sigmas, 1e-9)) ** 2).sum(1))
-    taps = windows.centre, windows.offsets, xp.asarray(nearness.astype(np.float32)), len(moves)
+    taps = windows.centre, windows.offsets, constant(nearness.astype(np.float32), volume), len(moves)
     out, padded = xp.empty_like(volume), map(windows.padded, (volume, guide))
     _mean_of_alike(windows.block)(windows.extent, volume.shape, windows.strides, *taps, *padded, out)
     return out

@@ -12,9 +12,21 @@ from imgpipe.chunks import Box, Chunk, Lazy, as_array, as_lazy, kept, local, sum
 from imgpipe.chunks.boxes import hull, strided
 from imgpipe.compute import Array, device_of, helper, kernel, namespace, to_device, to_host
 from imgpipe.compute.devices import memory_order
-from imgpipe.compute.language import Constants, Flags, Floats, Sums, f32
+from imgpipe.compute.language import (
+    Constants,
+    Flags,
+    Floats,
+    Ints,
+    Sums,
+    atomic_min,
+    count_ones,
+    f32,
+    i32,
+    i64,
+)
 from imgpipe.compute.maths import is_finite
 from imgpipe.errors import DataError, UsageError
+from imgpipe.ops.runs import WORD, lowest_bit, stretches, word_of
 
 Step = tuple[int, ...]
 
@@ -137,9 +149,12 @@ class Padded:
         )
         return padded.reshape(self.shape)[tuple(box)]
 
-    def unpadded(self, indices: np.ndarray) -> Any:
+    def unpadded(self, indices: Array) -> Array:
         """From flat indices with the ring to those without."""
-        return np.ravel_multi_index(np.unravel_index(indices - self.origin, self.shape), self.inner)
+        moves = indices - self.origin
+        rows = moves // self.shape[2]
+        skipped_rows = rows // self.shape[1] * (2 * self.margins[1])
+        return moves - 2 * rows - skipped_rows * self.inner[2]
 
     def padded(self, indices: np.ndarray) -> np.ndarray:
         return self.origin + self.offset(np.unravel_index(indices, self.inner))
@@ -191,22 +206,34 @@ def image_edge(array: Array, chunk: Chunk | None = None) -> Array:
 
 
 def bounding_box(mask: Array) -> Box | None:
-    if mask.ndim < 3:
-        return (box := bounding_box(mask[None])) and box[1:]
     boxes = [box for box in summarise(_box_in, mask) if box]
     return reduce(hull, boxes) if boxes else None
 
 
 def _box_in(chunk: Chunk) -> Box | None:
-    (mask,) = chunk.arrays
-    plane = to_host(mask.any(axis=0))
-    spans = [to_host(span) for span in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
-    if not spans[0].any():
-        return None
-    return tuple(
-        slice(start + int(span.argmax()), start + len(span) - int(span[::-1].argmax()))
-        for start, span in zip(chunk.start, spans, strict=True)
+    layout = Layout(chunk.arrays[0])
+    mask = layout.mask(chunk.arrays[0])
+    bounds = namespace(mask).full((3, 2), np.iinfo(np.int32).max, np.int32)
+    _bound(stretches(mask), mask.shape, mask, bounds)
+    found = to_host(bounds)[layout.axes].tolist()
+    box = tuple(
+        slice(at + first, at + 1 - last) for at, (first, last) in zip(chunk.start, found, strict=True)
     )
+    return box if box[0].start < box[0].stop else None
+
+
+@kernel(grain=1 << 13)
+def _bound(z: int, y: int, nth: int, shape: Constants, mask: Flags, bounds: Ints) -> None:
+    """For each axis, the least index and minus the greatest."""
+    bits = word_of(z, y, nth, shape, 0, mask)
+    if bits != 0:
+        for shift in range(5):  # fill the gaps between the lowest bit and the highest
+            bits |= bits >> (1 << shift) & -(bits & -bits)
+        for n in range(6):
+            x = nth * WORD + lowest_bit(bits) + (count_ones(bits) - 1) * (n & 1)
+            bound = i32((i64(z) if n < 2 else i64(y) if n < 4 else x) * (1 - 2 * (n & 1)))
+            if bound < bounds[n]:
+                atomic_min(bounds, n, bound)
 
 
 def widened(box: tuple[slice, ...], margins: Iterable[int]) -> tuple[slice, ...]:

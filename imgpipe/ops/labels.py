@@ -22,7 +22,7 @@ from imgpipe.compute.language import (
 )
 from imgpipe.errors import DataError
 from imgpipe.ops.grid import Layout, image_edge
-from imgpipe.ops.runs import WORD, Runs, lowest_bit
+from imgpipe.ops.runs import WORD, Runs, lowest_bit, stretches
 from imgpipe.ops.seams import groups_of, seam_points
 
 _FEW = 8
@@ -191,11 +191,6 @@ def _looked_up(table: Array, rows: Array) -> Array:
     out = xp.empty(rows.shape, table.dtype)
     _look_up(out.size, xp.asarray(table), rows, out)
     return out
-
-
-def stretches(rows: Array) -> tuple[int, int, int]:
-    """The extent of a kernel whose items are the stretches of `run_ends`."""
-    return rows.shape[0], rows.shape[1], -(-rows.shape[2] // WORD)
 
 
 @helper

@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from imgpipe.compute import Array, Kernel, batch_size, helper, kernel, namespace
+from imgpipe.compute import Array, Kernel, batch_size, constant, helper, kernel, namespace
 from imgpipe.compute.language import Numbers, float_from, i64, scratch
 
 # A weighted sum; an extreme, in which NaN does not count; or the least of each value plus its weight.
@@ -25,7 +25,7 @@ def filtered(volume: Array, axis: int, rule: Rule, weights: np.ndarray, step: in
         raise ValueError(f"A filter cannot reach {pairs * step} voxels along an axis of {length}.")
     outer, inner = math.prod(volume.shape[:axis]), math.prod(volume.shape[axis + 1 :])
     # Pairs are taken two at a time, so the last may come again, and must then add nothing to a sum.
-    table = xp.asarray(np.array([*weights, 0 if rule == "sum" else weights[-1]], volume.dtype))
+    table = constant(np.array([*weights.tolist(), 0 if rule == "sum" else weights[-1]], volume.dtype), volume)
     block = _BLOCK_BYTES // volume.itemsize if batch_size(volume) > 1 else 1
     out, number = xp.empty_like(volume), cast(Any, volume.dtype.type)
     if inner == 1:
@@ -88,13 +88,19 @@ def _block_filter(rule: Rule, number: Any, block: int) -> Kernel:
         totals = scratch(number, block)
         for k in range(size):
             totals[k] = started(weights[0], source[centre + k])
+        meets_an_end = along < pairs * step or along + pairs * step >= length
         for pair in range(1, pairs + 1, 2):
             near = i64(pair) * step
             far = min(i64(pair) + 1, i64(pairs)) * step
-            first = centre + (_reflected(along - near, length) - along) * stride
-            second = centre + (_reflected(along + near, length) - along) * stride
-            third = centre + (_reflected(along - far, length) - along) * stride
-            fourth = centre + (_reflected(along + far, length) - along) * stride
+            first = centre - near * stride
+            second = centre + near * stride
+            third = centre - far * stride
+            fourth = centre + far * stride
+            if meets_an_end:
+                first = centre + (_reflected(along - near, length) - along) * stride
+                second = centre + (_reflected(along + near, length) - along) * stride
+                third = centre + (_reflected(along - far, length) - along) * stride
+                fourth = centre + (_reflected(along + far, length) - along) * stride
             for k in range(size):
                 total = combined(totals[k], weights[pair], source[first + k], source[second + k])
                 totals[k] = combined(total, weights[pair + 1], source[third + k], source[fourth + k])

@@ -24,8 +24,8 @@ from imgpipe.compute.language import (
 from imgpipe.compute.maths import is_finite
 from imgpipe.compute.threads import thread_count
 from imgpipe.ops.grid import Layout, as_float32
-from imgpipe.ops.labels import by_label, compact, label_type, run_ends, stretches
-from imgpipe.ops.runs import WORD, lowest_bit
+from imgpipe.ops.labels import by_label, compact, label_type, run_ends
+from imgpipe.ops.runs import WORD, lowest_bit, stretches
 
 UNIT_BALL = (1, 2, np.pi, 4 * np.pi / 3)  # its size, by the number of axes
 _MOMENTS = 10

@@ -20,8 +20,8 @@ from imgpipe.compute.language import (
     quotient,
 )
 from imgpipe.ops.grid import Layout, as_float32
-from imgpipe.ops.labels import compact, run_ends, stretches
-from imgpipe.ops.runs import WORD, lowest_bit
+from imgpipe.ops.labels import compact, run_ends
+from imgpipe.ops.runs import WORD, lowest_bit, stretches
 
 
 class Profiles(NamedTuple):

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from imgpipe.compute import Array, Kernel, batch_size, helper, kernel, namespace
+from imgpipe.compute import Array, Kernel, batch_size, constant, helper, kernel, namespace
 from imgpipe.compute.language import Constants, Floats, Ints, Numbers, f32, scratch
 from imgpipe.compute.maths import is_finite
 from imgpipe.ops.grid import strides_of
@@ -32,7 +32,7 @@ def resample(
         first, weights = _taps(positions[axis], length, blur[axis])
         outer, inner = math.prod(volume.shape[:axis]), math.prod(volume.shape[axis + 1 :])
         out = xp.empty((*volume.shape[:axis], len(first), *volume.shape[axis + 1 :]), np.float32)
-        taps = weights.shape[1], xp.asarray(first), xp.asarray(weights), not spread_nan
+        taps = weights.shape[1], constant(first, volume), constant(weights, volume), not spread_nan
         if inner == 1:
             _along_rows((1, outer, len(first)), length, len(first), *taps, volume, out)
         else:
@@ -46,7 +46,9 @@ def picked(volume: Array, indices: Sequence[np.ndarray]) -> Array:
     """As `volume[np.ix_(*indices)]`, which takes several times as long."""
     xp = namespace(volume)
     out = xp.empty(tuple(map(len, indices)), volume.dtype)
-    offsets = (xp.asarray(along * n) for along, n in zip(indices, strides_of(volume.shape), strict=True))
+    offsets = (
+        constant(along * n, volume) for along, n in zip(indices, strides_of(volume.shape), strict=True)
+    )
     _pick(out.shape, out.shape, *offsets, volume, out)
     return out
 
@@ -56,13 +58,15 @@ def _taps(positions: np.ndarray, length: int, blur: float) -> tuple[np.ndarray, 
     positions = np.clip(positions, 0, length - 1)
     radius = max(1.0, 2.5 * blur)
     count = min(length, int(np.ceil(2 * radius)))
-    first = np.clip(np.floor(positions - radius).astype(np.int64) + 1, 0, length - count)
-    gaps = np.abs(first[:, None] + np.arange(count) - positions[:, None])
+    first = (np.floor(positions - radius).astype(np.int64) + 1).clip(0, length - count)
+    gaps = np.abs(
+        first + np.arange(count)[:, None] - positions
+    )  # a row for each tap, which NumPy is quicker on
     if blur < 0.4:  # narrower than linear interpolation
         weights = np.maximum(1 - gaps, 0)
     else:  # lowered to end at 0, so that which voxels fall inside does not matter
         weights = np.maximum(np.exp(-((gaps / blur) ** 2) / 2) - np.exp(-((radius / blur) ** 2) / 2), 0)
-    return first, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    return first, (weights / weights.sum(0)).T.astype(np.float32, "C")
 
 
 @helper

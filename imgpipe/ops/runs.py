@@ -25,6 +25,11 @@ _FULL = (1 << WORD) - 1
 _EARLIER = (0, -1), (-1, 0), (-1, -1), (-1, 1)
 
 
+def stretches(volume: Array) -> tuple[int, int, int]:
+    """The extent of a kernel whose items are a word's length of a row."""
+    return volume.shape[0], volume.shape[1], -(-volume.shape[2] // WORD)
+
+
 class Runs:
     """They are numbered from 1 in raster order, and `roots` has the first run of each one's component.
 
@@ -85,6 +90,20 @@ def lowest_bit(bits: i64) -> i64:
 
 
 @helper
+def word_of(z: int, y: int, nth: int, shape: Constants, inverse: int, mask: Flags) -> i64:
+    """The bits of the nth stretch of a row, or of its inverse."""
+    p = (z * shape[1] + y) * shape[2] + nth * WORD
+    size = min(shape[2] - nth * WORD, WORD)
+    bits = i64(0)
+    if p + WORD <= shape[0] * shape[1] * shape[2]:  # a row's last word may read on into the next row
+        bits = nonzero_bits(mask, p)
+    else:
+        for k in range(size):
+            bits |= i64(mask[p + k] != 0) << k
+    return (bits ^ -inverse) & ((i64(1) << size) - 1)
+
+
+@helper
 def _starts(w: i64, words: Ints) -> i64:
     bits = i64(words[w])
     return bits & ~((bits << 1) | (i64(words[w - 1]) >> (WORD - 1)))
@@ -106,15 +125,7 @@ def _with_both_neighbours(w: i64, words: Ints) -> i64:
 def _pack(
     z: int, y: int, x: int, shape: Constants, places: Constants, inverse: int, mask: Flags, words: Ints
 ) -> None:
-    p = (z * shape[1] + y) * shape[2] + x * WORD
-    size = min(shape[2] - x * WORD, WORD)
-    bits = i64(0)
-    if p + WORD <= shape[0] * shape[1] * shape[2]:  # a row's last word may read on into the next row
-        bits = nonzero_bits(mask, p)
-    else:
-        for k in range(size):
-            bits |= i64(mask[p + k] != 0) << k
-    words[places[0] + z * places[1] + y * places[2] + x] = u32((bits ^ -inverse) & ((i64(1) << size) - 1))
+    words[places[0] + z * places[1] + y * places[2] + x] = u32(word_of(z, y, x, shape, inverse, mask))
 
 
 @kernel(grain=1 << 16)

@@ -17,14 +17,14 @@ def dice(found: Array, truth: Array) -> float:
     return 2 * count(found & truth) / total if total else 1.0
 
 
-def surface_distances(found: Array, truth: Array, spacing: Sequence[float]) -> np.ndarray:
+def surface_distances(found: Array, truth: Array, spacing: Sequence[float]) -> Array:
     """From each surface voxel of either mask to the other's surface. Empty if either mask is."""
     box = bounding_box(found | truth)
     if box is None or not (count(found) and count(truth)):
         return np.empty(0)
     first, second = (_surface(mask)[box] for mask in (found, truth))
     there, back = distance(~second, spacing)[first], distance(~first, spacing)[second]
-    return np.concatenate([to_host(there), to_host(back)]).astype(np.float64)
+    return namespace(there).concatenate([there, back]).astype(np.float64)
 
 
 def _surface(mask: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -53,13 +53,18 @@ def blur(values: Array, sigmas: Sequence[float]) -> Array:
 
 
 def _blurred_along(axis: int, sigma: float, volume: Array) -> Array:
-    length, reach = volume.shape[axis], gaussian_reach(sigma)
+    return filtered(volume, axis, "sum", _bell(sigma, volume.shape[axis]))
+
+
+@lru_cache
+def _bell(sigma: float, length: int) -> np.ndarray:
+    reach = gaussian_reach(sigma)
     moves = np.arange(-reach, reach + 1)
     # Reflections repeat, so a move past the axis's length is the same as a shorter one.
     weights = np.bincount(abs((moves + length) % (2 * length) - length), np.exp(-0.5 * (moves / sigma) ** 2))
     weights /= weights.sum()
     weights[1:] /= 2
-    return filtered(volume, axis, "sum", weights)
+    return weights
 
 
 def box_extreme(image: Array, radii: Sequence[float], which: Literal["min", "max"]) -> Array:

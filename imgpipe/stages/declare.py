@@ -106,7 +106,7 @@ class Stage:
         """Call it from Python as a pipeline would."""
         given = dict(zip(self.arguments, arguments, strict=False)) | named
         linked = {name: value for name in self.ports if (value := given.pop(name, None)) is not None}
-        results = self.run(linked, dict(self.parameters.model_validate(given)))
+        results = self.run(linked, vars(self.parameters.model_validate(given)))
         return results[""] if "" in results else self._hints["return"](**results)
 
     def run(self, linked: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Value]:
@@ -125,7 +125,7 @@ class Stage:
         )
         return self.lazy or is_local or taken <= PLAIN_TYPES.keys()
 
-    @property
+    @cached_property
     def maps_over_volumes(self) -> bool:
         return not self.whole and [port.kind for port in self.results.values()] in (["intensity"], ["any"])
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from imgpipe.compute import namespace
 from imgpipe.errors import warn
 from imgpipe.ops import projections, scores
 from imgpipe.ops.labels import label_sizes
@@ -107,7 +108,11 @@ def score(labels: Labels, truth: Labels, overlap: Annotated[float, Field(ge=0.5,
     """
     found, true = labels.data != 0, truth.data != 0
     gaps = scores.surface_distances(found, true, labels.square_spacing)
-    summary = [gaps.mean(), np.percentile(gaps, 95), gaps.max()] if gaps.size else [np.nan] * 3
+    summary = (
+        [float(each) for each in (gaps.mean(), namespace(gaps).percentile(gaps, 95), gaps.max())]
+        if gaps.size
+        else [np.nan] * 3
+    )
     matches = scores.match_objects(objects_of(labels), objects_of(truth), overlap)
     names = "dice", "f1", "mean_surface_distance", "hausdorff_95", "hausdorff"
     figures = _rounded(np.array([scores.dice(found, true), matches.f1, *summary]))

@@ -46,8 +46,10 @@ def _is_whole(chunk: Chunk) -> bool:
 
 def on_grid_of(image: Image, reference: Image) -> Image:
     """The same voxels in the reference's axis order. An image with no geometry need only match its shape."""
+    if image is reference:
+        return image
     if image.shape == reference.shape:
-        if image.unit == reference.unit and np.array_equal(image.affine, reference.affine):
+        if image.unit == reference.unit and image.affine.tolist() == reference.affine.tolist():
             return _placed(image, image.data, reference)
         if is_unplaced(image) or is_unplaced(reference):
             return _placed(image, image.data, reference)

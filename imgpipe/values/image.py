@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -25,6 +26,24 @@ class Frame(NamedTuple):
     name: str
     code: int
     affine: np.ndarray
+
+
+class _Voxel(NamedTuple):
+    spacing: tuple[float, ...]
+    size: float
+    shear: float  # the greatest cosine between two axes
+
+
+@lru_cache
+def _voxel_of(affine: bytes, rank: int) -> _Voxel:
+    """Cached, because working it out for each new image takes longer than many a stage."""
+    matrix = np.frombuffer(affine).reshape(4, 4)
+    if not np.isfinite(matrix).all():
+        return _Voxel((), 0, 0)
+    products = matrix[:3, :rank].T @ matrix[:3, :rank]
+    spacing, size = np.linalg.norm(matrix[:3, :rank], axis=0), float(np.sqrt(max(np.linalg.det(products), 0)))
+    shear = np.abs(np.triu(products, 1) / np.outer(spacing, spacing)).max() if size > 0 else 0
+    return _Voxel(tuple(spacing.tolist()), size, shear)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +95,7 @@ class Image:
             object.__setattr__(self, "items", None)
         elif self.items and self.items.columns and len(self.items) != len(data):
             raise DataError(f"The stack has {len(data):,} items, but {len(self.items):,} labels.")
-        if self.affine.shape != (4, 4) or not np.isfinite(self.affine).all() or not self.voxel_size > 0:
+        if self.affine.shape != (4, 4) or not self.voxel_size > 0:
             raise DataError("The affine must be a finite 4 × 4 matrix that gives voxels a size.")
 
     def __repr__(self) -> str:
@@ -113,7 +132,7 @@ class Image:
     @property
     def spacing(self) -> tuple[float, ...]:
         """The voxel's size along each spatial axis, in `unit`."""
-        return tuple(np.linalg.norm(self.affine[:3, : len(self.shape)], axis=0).tolist())
+        return self._voxel.spacing
 
     @property
     def spacing_mm(self) -> np.ndarray:
@@ -123,8 +142,7 @@ class Image:
     @property
     def square_spacing(self) -> tuple[float, ...]:
         """The spacing, for work that takes the axes to be at right angles."""
-        directions = self.affine[:3, : len(self.shape)] / self.spacing
-        if np.abs(np.triu(directions.T @ directions, 1)).max() > _MOST_SHEAR:
+        if self._voxel.shear > _MOST_SHEAR:
             raise DataError(
                 "The grid is sheared, as by a tilted gantry. Square it with the stage resample first."
             )
@@ -143,8 +161,11 @@ class Image:
     @property
     def voxel_size(self) -> float:
         """A voxel's volume, or a pixel's area, in powers of `unit`."""
-        edges = self.affine[:3, : len(self.shape)]
-        return float(np.sqrt(max(np.linalg.det(edges.T @ edges), 0)))
+        return self._voxel.size
+
+    @property
+    def _voxel(self) -> _Voxel:
+        return _voxel_of(self.affine.tobytes(), len(self.shape))
 
     @property
     def voxel_ml(self) -> float | None:

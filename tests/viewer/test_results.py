@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import imgpipe
-from imgpipe.cli.glyph_sample import glyph_sample
+from imgpipe import samples
 from imgpipe.io.zarr.arrays import ZarrArray
 from imgpipe.viewer.saved import SavedResults
 from tests.cohorts import contents, ending, make_cohort, save, spots, started
@@ -170,7 +170,7 @@ def test_a_wrong_call_opens_no_window(seen, cohort, command):
 
 
 def test_glyphs_are_shown_and_read_again_with_their_model(viewer, panel, command):
-    imgpipe.write(glyph_sample(200, 0), "digits.npz")
+    imgpipe.write(samples.glyphs(200, 0), "digits.npz")
     command("run glyphs-train digits.npz -o fitted")
     command("run glyphs digits.npz -i model=fitted -o out")
     browse(panel)
@@ -188,7 +188,7 @@ def test_glyphs_are_shown_and_read_again_with_their_model(viewer, panel, command
 
 
 def test_a_model_is_not_fitted_again_to_be_viewed(viewer, panel, command):
-    imgpipe.write(glyph_sample(200, 0), "digits.npz")
+    imgpipe.write(samples.glyphs(200, 0), "digits.npz")
     command("run glyphs-train digits.npz -o out")
     browse(panel)
     assert (names(viewer), panel.cases.message.text()) == (["glyphs"], "ok")

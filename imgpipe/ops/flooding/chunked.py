@@ -11,10 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from imgpipe.chunks import Box, Chunk, Grid, grid_of, rewrite, summarise
+from imgpipe.chunks import Box, Chunk, Grid, grid_of, new_store, rewrite, summarise
 from imgpipe.chunks.boxes import grown, replaced, shape_of
 from imgpipe.chunks.driver import current_driver
-from imgpipe.chunks.passes import new_store
 from imgpipe.compute import Array, namespace, to_device
 from imgpipe.ops.flooding.flood import Flood, Missed
 from imgpipe.ops.grid import Step, count

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpipe.chunks import Chunk, apply, summarise
-from imgpipe.compute import Array, kernel, namespace, to_host
-from imgpipe.compute.language import Flags, Floats, Ints, i32, i64
+from imgpipe.compute import Array, helper, kernel, namespace, to_host
+from imgpipe.compute.language import Flags, Floats, Ints, f32, float_from, i32, i64, u64
 from imgpipe.ops.flooding.basins import drain, find_passes
 from imgpipe.ops.flooding.forest import copy_roots
 from imgpipe.ops.flooding.keys import encode, wall_of
@@ -65,18 +65,15 @@ def _survey(steps: Sequence[Step], prominence: float, chunk: Chunk) -> _Report:
     _find_summits(grid.size, hill, summits)
     copy_roots(hill)
     pairs, passes = find_passes(grid, offsets, keys, hill, count)
-    (used,) = (pairs != 0).nonzero()
+    tops, kept = keys[summits], xp.empty(pairs.size, bool)
+    _mark_shallow(pairs.size, float(prominence), pairs, passes, tops, kept)
+    (used,) = kept.nonzero()
     rising = passes[used].astype(np.int64) << 32 | used  # a plain sort is several times quicker than argsort
     rising.sort()
-    ends = to_host(pairs[rising & 0xFFFFFFFF]).view(np.int64)
-    places = chunk.in_image(grid.unpadded(to_host(summits[1:])))
-    hills = _Hills(
-        places,
-        _heights(keys[summits[1:]]),
-        (ends >> 32) - 1,
-        (ends & 0xFFFFFFFF) - 1,
-        _heights((rising >> 32).astype(np.int32)),
-    )
+    ends = pairs[rising & 0xFFFFFFFF].view(np.int64)
+    places = chunk.in_image(to_host(grid.unpadded(summits[1:])))
+    first, second = (to_host((side - 1).astype(np.int32)) for side in (ends >> 32, ends & 0xFFFFFFFF))
+    hills = _Hills(places, _heights(tops[1:]), first, second, _heights((rising >> 32).astype(np.int32)))
 
     points = seam_points(chunk, grid.inside(keys), outside=wall_of(keys))
     padded = xp.asarray(grid.padded(points))
@@ -115,20 +112,41 @@ def _across_seams(reports: Sequence[_Report], prominence: float) -> np.ndarray:
 
 def _numbered(places: np.ndarray, chunk: Chunk) -> Array:
     xp, shape = namespace(chunk.arrays[0]), chunk.arrays[0].shape
-    low, high = places.searchsorted(
-        chunk.in_image(np.array([0, chunk.arrays[0].size - 1])) + np.array([0, 1])
-    )
+    out = xp.zeros(shape, np.int32)
+    if shape == chunk.shape:
+        out.ravel()[xp.asarray(places)] = xp.arange(1, len(places) + 1, dtype=np.int32)
+        return out
+    ends = chunk.in_image(np.array([0, out.size - 1]))
+    low, high = places.searchsorted(ends[0]), places.searchsorted(ends[1], "right")
     position = np.transpose(np.unravel_index(places[low:high], chunk.shape)) - chunk.start
     inside = np.flatnonzero(((position >= 0) & (position < shape)).all(1))
-    out = xp.zeros(shape, np.int32)
     out.ravel()[xp.asarray(np.ravel_multi_index(position[inside].T, shape))] = xp.asarray(low + 1 + inside)
     return out
 
 
 def _heights(keys: Array) -> np.ndarray:
     """The float32 values that inverted keys stand for."""
-    signed = ~to_host(keys)
-    return np.abs(signed).view(np.float32) * np.sign(signed).astype(np.float32)
+    heights = namespace(keys).empty(keys.shape, np.float32)
+    _decode(keys.size, keys, heights)
+    return to_host(heights)
+
+
+@helper
+def _height_of(key: i32) -> f32:
+    return float_from(i32(~key)) if key < 0 else -float_from(i32(key + 1))
+
+
+@kernel(grain=1 << 17)
+def _decode(i: int, keys: Ints, heights: Floats) -> None:
+    heights[i] = _height_of(keys[i])
+
+
+@kernel(grain=1 << 16)
+def _mark_shallow(slot: int, prominence: f32, pairs: Ints, passes: Ints, tops: Ints, kept: Flags) -> None:
+    """A pass that lies the prominence below both its hills cannot make them, or a higher one, slight."""
+    lower = max(tops[i64(pairs[slot]) >> 32], tops[i64(pairs[slot]) & 0xFFFFFFFF])
+    is_shallow = (lower == passes[slot]) | (_height_of(lower) - _height_of(passes[slot]) < prominence)
+    kept[slot] = (pairs[slot] != u64(0)) & is_shallow
 
 
 def _stands_out(volume: Array, prominence: float) -> bool:
