@@ -44,6 +44,8 @@ class Layout:
         self.device = device_of(image)
         self._lazy = image if isinstance(image, Lazy) else None
         self._order = list(range(image.ndim)) if raster else memory_order(image)
+        if not raster:  # an axis of length one can have any stride, and must not become the rows
+            self._order.sort(key=lambda axis: self.shape[axis] > 1)
 
     def volume(self, array: Any, name: str, dtype: Any = None) -> Array:
         """An array of the image's shape, as kernels take it."""

@@ -31,10 +31,7 @@ def filtered(volume: Array, axis: int, rule: Rule, weights: np.ndarray, step: in
     if inner == 1:
         run, extent = _along_rows(rule, number, block), (1, outer, -(-length // block))
     else:
-        # A CPU goes down a column of blocks, whose rows then stay in its cache.
-        blocks = -(-inner // block)
-        run = _across_rows(rule, number, block)
-        extent = (outer, blocks, length) if block > 1 else (outer, length, blocks)
+        run, extent = _across_rows(rule, number, block), (outer, length, -(-inner // block))
     run(extent, length, inner, pairs, step, table, volume, out)
     return out
 
@@ -117,8 +114,8 @@ def _across_rows(rule: Rule, number: Any, block: int) -> Kernel:
     @kernel(grain=1 << 7)
     def across_rows(
         z: int,
-        y: int,
-        x: int,
+        along: int,
+        nth: int,
         length: int,
         inner: int,
         pairs: int,
@@ -127,14 +124,10 @@ def _across_rows(rule: Rule, number: Any, block: int) -> Kernel:
         source: Numbers,
         out: Numbers,
     ) -> None:
-        along = i64(y)
-        start = i64(x)
         size = 1
         if block > 1:
-            along = i64(x)
-            start = i64(y) * block
-            size = min(block, inner - y * block)
-        p = (z * length + along) * inner + start
+            size = min(block, inner - nth * block)
+        p = (z * length + along) * inner + nth * block
         filter_block(size, p, along, length, inner, pairs, step, weights, source, p, out)
 
     return across_rows
