@@ -10,7 +10,7 @@ TEST_EXTRAS := $(or $(EXTRAS),$(if $(filter Linux,$(shell uname)),cuda-check,dev
 # napari's windows open on a virtual screen if there is one.
 SCREEN := $(if $(shell command -v xvfb-run),xvfb-run -a -s "-screen 0 1600x1000x24")
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test lint docs survey benchmark
 
 demo: .venv/.installed-$(EXTRAS)
 	$(BIN)/imgpipe demo
@@ -26,6 +26,10 @@ lint: .venv/.dev-$(TEST_EXTRAS)
 
 docs: .venv/.installed-$(EXTRAS)
 	$(BIN)/python -m docs.stage_reference
+
+survey: .venv/.dev-$(TEST_EXTRAS)
+	$(BIN)/pip install --quiet --requirement benchmarks/survey/requirements.txt
+	$(BIN)/python -m benchmarks.survey $(if $(EXTRAS),--device cuda)
 
 benchmark: .venv/.dev-$(TEST_EXTRAS) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python

@@ -208,3 +208,12 @@ def test_a_mask_in_a_png_is_white_and_comes_back_as_a_mask(tmp_path):
     imgpipe.write(Image(GREY > 99, kind="mask"), tmp_path / "a.png")
     assert np.array(Picture.open(tmp_path / "a.png")).max() == 255
     np.testing.assert_array_equal(imgpipe.read(tmp_path / "a.png").data, GREY > 99, strict=True)
+
+
+def test_an_ome_tiffs_channels_are_known_by_name(tmp_path):
+    channels, names = np.arange(60, dtype=np.uint8).reshape(2, 5, 6), ("DAPI", "<GFP> & co")
+    metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "GFP"]}}
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", channels, metadata=metadata)
+    np.testing.assert_array_equal(imgpipe.read(path, channel="GFP").data, channels[1])
+    imgpipe.write(Image(channels, axes=("channel", "y", "x"), names=names), tmp_path / "b.tif")
+    assert imgpipe.read(tmp_path / "b.tif").names == names

@@ -66,7 +66,7 @@ def whole_pipelines(options: argparse.Namespace) -> None:
         *(f"{f'--device {each}':>14}" for each in devices),
         " Slowest steps",
     )
-    for case in pipelines.cases(options.peers):
+    for case in pipelines.cases(options.scenes or SCENES, options.peers):
         if re.search(options.only, title := f"{case.pipeline}, {case.title}"):
             timing, steps = pipelines.in_python(case, options.device)
             commands = (
@@ -88,6 +88,9 @@ def start_up(options: argparse.Namespace) -> None:
     ):
         seconds = statistics.median(run_python(*arguments).seconds for _ in range(3 * options.repeats))
         print(f"python {' '.join(arguments):30}{1000 * seconds:6.0f} ms")
+    for chosen in [], ["--workers", "2"], *([["--device", "cuda"]] if options.device == "cuda" else []):
+        seconds = statistics.median(pipelines.small_cohort(*chosen) for _ in range(options.repeats))
+        print(f"A small cohort {' '.join(chosen):22}{1000 * seconds:6.0f} ms")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import importlib.util
 import shutil
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,9 +33,9 @@ class Case(NamedTuple):
     peer_seconds: Callable[[float], float] | None = None  # given ours
 
 
-def cases(peer_python: str | None) -> Iterator[Case]:
-    for name, make in SCENES.items():
-        image = image_in(make(), "image")
+def cases(scenes: Iterable[str], peer_python: str | None) -> Iterator[Case]:
+    for name in scenes:
+        image = image_in(SCENES[name](), "image")
         radius = find_stage("object_size")(image)["radius"][0] or 4
         textbook = partial(peer_seconds, partial(nuclei_peers.textbook, image.data, radius))
         yield Case("nuclei", name, {"image": image}, "skimage", textbook)
@@ -90,6 +90,16 @@ def as_command(case: Case, device: str, repeats: int) -> float:
             return run_pipeline(case.pipeline, first, *options, "-o", out, "--device", device).seconds
 
         return statistics.median(once() for _ in range(repeats))
+
+
+def small_cohort(*options: object) -> float:
+    """Sixteen small images, which should not wait for workers or a GPU unless they are asked for."""
+    with tempfile.TemporaryDirectory() as name:
+        image = image_in(SCENES["small-2d"](), "image")
+        (images := Path(name, "images")).mkdir()
+        for number in range(16):
+            imgpipe.write(image, images / f"{number}.tif")
+        return run_pipeline("nuclei", images, "-o", Path(name, "out"), *options).seconds
 
 
 def _suffix(value: Any) -> str:

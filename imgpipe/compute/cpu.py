@@ -3,9 +3,11 @@
 import ctypes
 import math
 import os
+import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -18,6 +20,9 @@ from imgpipe.compute.threads import process_threads, thread_count
 
 ENTRY = "imgpipe_driver"
 _RUNS_TO_WAKE_A_THREAD = 2
+_SPINS = 30_000  # a fraction of a millisecond, for the others to end their last runs
+_NAP_SECONDS = 1e-4
+_AT_WORK = 7
 _Job = ctypes.c_int64 * 10  # laid out as the drivers in cpu_compiler.py read it
 
 
@@ -51,17 +56,24 @@ def launcher(variant: Variant) -> Launcher:
     def launch(job: Any, flat: list[Any], threads: int, partial_sums: np.ndarray | None) -> Any:
         job[0] = 0
         on_interruption(lambda: job.__setitem__(0, job[1]))  # as if every run were claimed
-        others = [_pool().submit(driver, *flat) for _ in range(threads - 1)]
         try:
-            driver(*flat)
-        finally:  # also on Ctrl-C: the arrays must outlive every thread that uses them
-            for other in others:
-                if not other.cancel():
-                    other.result()
+            for _ in range(threads - 1):
+                _pool().put((driver, (*flat, 0)))
+            driver(*flat, _SPINS)
+            _wait_for_others(job)
+        except BaseException:  # such as Ctrl-C: the arrays must outlive every thread that uses them
+            job[0] = job[1]
+            _wait_for_others(job)
+            raise
         stop_if_interrupted()
         return None if partial_sums is None else partial_sums.sum(0, dtype=np.float64)
 
     return prepare
+
+
+def _wait_for_others(job: Any) -> None:
+    while job[_AT_WORK]:
+        time.sleep(_NAP_SECONDS)
 
 
 def target_machine() -> Any:
@@ -77,9 +89,19 @@ def _host() -> tuple[str, str, str]:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def _pool() -> SimpleQueue[tuple[Any, tuple[Any, ...]]]:
+    """Nobody waits for a thread to wake: one that comes late finds no run left, and touches no array."""
     # Numba's own thread pool can abort the process when two Dask threads enter it together.
-    return ThreadPoolExecutor(process_threads(), thread_name_prefix="imgpipe-kernel")
+    calls: SimpleQueue[tuple[Any, tuple[Any, ...]]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            driver, arguments = calls.get()
+            driver(*arguments)
+
+    for _ in range(process_threads()):
+        threading.Thread(target=serve, name="imgpipe-kernel", daemon=True).start()
+    return calls
 
 
 if hasattr(os, "register_at_fork"):
@@ -102,4 +124,4 @@ def _load(variant: Variant) -> Any:
         ctypes.c_void_p if parameter.form == "array" else np.ctypeslib.as_ctypes_type(parameter.dtype)
         for _, parameter in variant.flat_names()
     ]
-    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, *types)(address)
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, *types, ctypes.c_int64)(address)

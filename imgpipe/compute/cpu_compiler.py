@@ -17,12 +17,14 @@ from imgpipe.compute import language
 from imgpipe.compute.kernels import Kernel, Variant, shared_builtins
 
 # Threads claim fixed runs of items from job[0], so sums do not depend on the number of threads.
+# job[7] counts those at work.
 _DRIVER = """
-def driver(job, partial_sums, {arguments}):
+def driver(job, partial_sums, {arguments}, spins):
     declare_arrays_distinct()
     {unpack}
     runs, per_run, items, height, width = job[1], job[2], job[3], job[5], job[6]
     acc = scratch(np.float32, SUMS)
+    atomic_add(job, 7, 1)
     run = atomic_add(job, 0, 1)
     while run < runs:
         for k in range(SUMS):
@@ -32,6 +34,9 @@ def driver(job, partial_sums, {arguments}):
         for k in range(SUMS):
             partial_sums[run * SUMS + k] = acc[k]
         run = atomic_add(job, 0, 1)
+    atomic_add(job, 7, -1)
+    while spins > 0 and atomic_add(job, 7, 0) > 0:
+        spins -= 1
 """
 _CALLS = {
     1: "body(item, %s{passed})",
@@ -56,7 +61,7 @@ def object_code(variant: Variant, machine: Any, entry: str) -> bytes:
         "SUMS": variant.kernel.sums,
         "body": _translate(variant.kernel, summing),
         "scratch": _scratch,
-        "atomic_add": _INTRINSICS[language.atomic_add],
+        "atomic_add": _ORDERED_ADD,
         "declare_arrays_distinct": _declare_arrays_distinct,
     }
     exec(variant.driver_source(_DRIVER % (_CALLS[variant.rank] % ("acc, " if summing else ""))), scope)
@@ -64,6 +69,7 @@ def object_code(variant: Variant, machine: Any, entry: str) -> bytes:
     for _, parameter in variant.flat_names():
         element = numba.from_dtype(parameter.dtype)
         signature.append(types.CPointer(element) if parameter.form == "array" else element)
+    signature.append(types.int64)
     driver = numba.njit(tuple(signature), **_options(summing))(scope["driver"])
     module = llvm.parse_assembly(driver.inspect_llvm(tuple(signature)))
     module.get_function(driver.overloads[tuple(signature)].fndesc.llvm_func_name).name = entry
@@ -170,13 +176,13 @@ def _declare_arrays_distinct(typing_context: Any) -> Any:
     return types.none(), generate
 
 
-def _atomic(name: str) -> Any:
+def _atomic(name: str, ordering: str = "monotonic") -> Any:
     @intrinsic
     def atomic(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
         operation = f"f{name}" if isinstance(array.dtype, types.Float) else name
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.atomic_rmw(operation, builder.gep(values[0], [values[1]]), values[2], "monotonic")
+            return builder.atomic_rmw(operation, builder.gep(values[0], [values[1]]), values[2], ordering)
 
         return array.dtype(array, types.intp, array.dtype), generate
 
@@ -301,6 +307,7 @@ def _barrier(typing_context: Any, gate: Any) -> Any:
     return types.none(gate), lambda context, *_: context.get_dummy_value()
 
 
+_ORDERED_ADD = _atomic("add", "acq_rel")
 _INTRINSICS: dict[Callable[..., Any], Any] = {
     language.scratch: _scratch,
     language.group_scratch: _scratch,

@@ -27,7 +27,6 @@ from imgpipe.slabs.splitting import splitting_with
 if TYPE_CHECKING:
     from imgpipe.engine.splitting import SlabWorkers
 
-_SOLVER_EFFORT = 4  # against a usual pipeline, for judging whether a GPU repays its start
 _TRIALS_TO_JUDGE_BY = 2
 
 
@@ -46,7 +45,7 @@ class Runner:
         if self.resources.chunks or not (fits_whole(demand.voxels) or needs_whole(plan)):
             self._run_in_chunks(backlog, demand)
         elif not several and self._has_several_workers() and any(step.stage.splits for step in plan.steps):
-            self._run_in_slabs(backlog, demand)
+            self._run_in_slabs(backlog, demand.voxels * max(step.stage.effort for step in plan.steps))
         elif not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)
@@ -69,10 +68,10 @@ class Runner:
             workers = OnWorkers(dispatch, self.job.sources)
             self._run_in_turn(backlog, Chunking(edges, workers), workers)
 
-    def _run_in_slabs(self, backlog: Backlog, demand: Demand) -> None:
+    def _run_in_slabs(self, backlog: Backlog, workload: float) -> None:
         """The case runs here, and its solvers on the workers."""
         count = self.resources.workers or 1
-        each = Demand(count, demand.voxels * _SOLVER_EFFORT // count)
+        each = Demand(count, int(workload / count))
         with self.resources.client(each) as (client, own):
             from imgpipe.engine.splitting import SlabWorkers
 

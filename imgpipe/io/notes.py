@@ -55,6 +55,8 @@ def as_noted_kind(image: Image, kind: str, names: Sequence[str], inside: int = 1
         return image.with_data(data, "labels", tuple(names))
     if kind == "memberships" and image.leading_axis:
         return replace(image, kind="memberships", axes=("class", *image.spatial_axes), names=tuple(names))
+    if kind == "intensity" and image.leading_axis and len(names) == len(data):
+        return replace(image, names=tuple(names))
     return image
 
 

@@ -45,12 +45,18 @@ def read(path: Path, lazy: bool = False) -> Image:
         if "S" in letters:
             samples = np.moveaxis(data, letters.index("S"), 0)
             data = np.moveaxis(_channels(samples, file.pages.first), 0, letters.index("S"))
-        image = arranged(data, letters)
+        image = arranged(data, letters, _channel_names(description, data.shape, letters))
         sizes, unit = _voxel_size(file, description, image.spatial_axes)
     image = replace(image, affine=affine_from(np.diag(sizes)), unit=unit)
     return as_noted(
         image, None if description is None else description.findtext("{*}Description"), placed=False
     )
+
+
+def _channel_names(ome: Any, shape: tuple[int, ...], letters: str) -> list[str]:
+    names = [] if ome is None else [each.get("Name") for each in ome.iterfind("{*}Pixels/{*}Channel")]
+    fits = "C" in letters and "S" not in letters and len(names) == shape[letters.index("C")]
+    return [name or str(n) for n, name in enumerate(names)] if fits and any(names) else []
 
 
 def _channels(samples: Any, page: Any) -> Any:
@@ -114,6 +120,8 @@ def write(image: Image, path: Path) -> None:
     leading = {None: "", "time": "T"}.get(image.leading_axis, "C")
     metadata: dict[str, Any] = {"axes": leading + letters, "Description": note_of(image), "UUID": _NO_UUID}
     options: dict[str, Any] = {}
+    if leading == "C" and image.names:
+        metadata["Channel"] = {"Name": list(image.names)}
     if image.unit:
         micrometres = (image.spacing_mm * 1000).tolist()
         metadata |= {f"PhysicalSize{letter}": size for letter, size in zip(letters, micrometres, strict=True)}
