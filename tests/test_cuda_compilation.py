@@ -60,7 +60,12 @@ def test_every_kernel_compiles_for_cuda_without_accidental_doubles(
     bodies = [variant.kernel.body for variant in cpu_variants]
     assert declared_kernels() <= {(body.__code__.co_filename, body.__name__) for body in bodies}
 
-    for variant in cpu_variants:
+    # Of a kernel that many images ran, the forms for each count of neighbours or classes differ too little.
+    forms = {
+        (gpu_forms.get(each.kernel, each.kernel.body.__code__), *(p.dtype for p in each.parameters)): each
+        for each in cpu_variants
+    }
+    for variant in forms.values():
         if variant.kernel in gpu_forms:  # whose types are the user's to choose
             assert ".entry driver" in ptx(variant._replace(kernel=gpu_forms[variant.kernel]()), "75")
             continue

@@ -19,7 +19,6 @@ from imgpipe.compute.kernels import Launcher, Variant
 from imgpipe.compute.threads import process_threads, thread_count
 
 ENTRY = "imgpipe_driver"
-_RUNS_TO_WAKE_A_THREAD = 2
 _SPINS = 30_000  # a fraction of a millisecond, for the others to end their last runs
 _NAP_SECONDS = 1e-4
 _AT_WORK = 7
@@ -48,9 +47,7 @@ def launcher(variant: Variant) -> Launcher:
             else:
                 flat.append(argument.ctypes.data if form == "array" else argument)
         # Threads wake one after another, so the least total time is at a square root.
-        threads = min(
-            thread_count(), runs if variant.kernel.slow else math.isqrt(runs // _RUNS_TO_WAKE_A_THREAD)
-        )
+        threads = min(thread_count(), runs if variant.kernel.slow else math.isqrt(runs))
         return partial(launch, job, flat, threads, partial_sums)
 
     def launch(job: Any, flat: list[Any], threads: int, partial_sums: np.ndarray | None) -> Any:

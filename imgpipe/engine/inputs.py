@@ -94,5 +94,4 @@ def images_among(inputs: Inputs) -> list[Image]:
 
 def workload(inputs: Inputs, plan: Plan | None = None) -> int:
     """The size of a case in voxels. With a plan, as many as would be that much work for a usual one."""
-    effort = max((step.stage.effort for step in plan.steps), default=1) if plan else 1
-    return int(effort * max(image.data.size for image in images_among(inputs)))
+    return int((plan.effort if plan else 1) * max(image.data.size for image in images_among(inputs)))

@@ -45,7 +45,7 @@ class Runner:
         if self.resources.chunks or not (fits_whole(demand.voxels) or needs_whole(plan)):
             self._run_in_chunks(backlog, demand)
         elif not several and self._has_several_workers() and any(step.stage.splits for step in plan.steps):
-            self._run_in_slabs(backlog, demand.voxels * max(step.stage.effort for step in plan.steps))
+            self._run_in_slabs(backlog, demand.voxels * plan.effort)
         elif not (self._needs_workers() or (several and repays_workers(demand.core_seconds))):
             try:
                 self._run_here(backlog, demand)

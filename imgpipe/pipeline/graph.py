@@ -62,6 +62,11 @@ class Plan:
     steps: tuple[Step, ...]
     outputs: Mapping[str, Link]
 
+    @property
+    def effort(self) -> float:
+        """Its work for each voxel, against a usual pipeline's."""
+        return sum(step.stage.effort for step in self.steps) / len(self.steps) if self.steps else 1
+
     def resolved(self) -> dict[str, Any]:
         """All that decides the results, as plain data."""
         steps = {

@@ -59,7 +59,7 @@ def fit_classifier(
     return Model(method, {"classes": np.array(list(map(str, classes))), **arrays}, _origin(features))
 
 
-@stage
+@stage(effort=0.25)
 def classify(features: Stack, model: Model) -> Table:
     """The class of each item of a stack, beside its label if it has one.
 
@@ -87,7 +87,7 @@ def classify(features: Stack, model: Model) -> Table:
     )
 
 
-@stage
+@stage(effort=0.25)
 def accuracy(predictions: Table) -> Table:
     """How many of the labelled items were classified rightly.
 
@@ -102,7 +102,7 @@ def accuracy(predictions: Table) -> Table:
     )
 
 
-@stage
+@stage(effort=0.25)
 def confusion(predictions: Table, most: Annotated[int, Field(ge=2, le=200)] = 100) -> Table:
     """How often each label was taken for each class.
 

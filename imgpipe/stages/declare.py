@@ -178,7 +178,7 @@ def stage(
         whole: The axes before space that it handles itself, such as "channel" or "time". Without any,
             a stage from images to one intensity image runs on each volume, and others refuse several.
         any_grid: The images that need not lie on the grid of the first.
-        effort: Its work for each voxel, against a usual pipeline's. More makes `auto` take a GPU sooner.
+        effort: Its work for each voxel, against a usual stage's. More makes `auto` take a GPU sooner.
         lazy: Whether the function takes lazy images itself, as one made only of built-in stages does.
         splits: Whether it calls a random walker or a level set, which workers can share for a single case.
     """

@@ -70,7 +70,7 @@ def _planes(image: Image, axis: str) -> list[int]:
     return sorted(range(3), key=lambda each: image.axes[each] != name)
 
 
-@stage
+@stage(effort=0.25)
 def normalise_glyphs(
     glyphs: Stack,
     size: Annotated[int, Field(ge=8, le=128)] = 32,
@@ -91,7 +91,7 @@ def normalise_glyphs(
     return _made(glyphs, squares, "normalise_glyphs", size=size, slant=slant)
 
 
-@stage
+@stage(effort=0.25)
 def profile_features(
     glyphs: Stack,
     lines: Annotated[list[_Line], Field(min_length=1)] = _LINES,
@@ -111,7 +111,7 @@ def profile_features(
     return _made(glyphs, features, "profile_features", lines="+".join(lines), measures="+".join(measures))
 
 
-@stage
+@stage(effort=0.25)
 def directional_features(glyphs: Stack, bands: Annotated[int, Field(ge=1, le=12)] = 8) -> Stack:
     """Each item's derivatives in 8 directions, projected within bands, as its features.
 
