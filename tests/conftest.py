@@ -122,17 +122,8 @@ def gpu_forms():
 
 # These run beside the others, which share one process so that the CUDA check sees all their kernels.
 WHOLE_RUNS = (
-    "bids",
-    "cluster",
-    "panel",
-    "report",
-    "results",
-    "resume",
-    "split",
-    "survival",
-    "tuning",
-    "layers",
-    "reruns",
+    *("bids", "cli", "cluster", "docs", "large_images", "notebooks", "packaging", "plugins", "report"),
+    *("layers", "panel", "reruns", "results", "resume", "split", "survival", "tuning"),
 )
 
 

@@ -43,7 +43,7 @@ class SmallCluster(LocalCluster):
         super().__init__(n_workers=2, threads_per_worker=1, processes=False, **loopback)
 
     def scale(self, n=0, jobs=0):
-        return super().scale(n or 2)
+        return super().scale(2 if jobs else n)
 
 
 @pytest.fixture
