@@ -18,7 +18,7 @@ _LARGEST_NETWORK = 37  # a larger one takes too long to compile
 def median(image: Array, radii: Sequence[float]) -> Array:
     """Over an ellipsoid with these radii in voxels. NaN voxels stay NaN, and count as their surroundings."""
     xp, layout = namespace(image), Layout(image)
-    values = as_float32(image) if image.dtype == np.float16 else image
+    values = as_float32(image) if image.dtype.char in "eg" else image
     if count_undefined(values):
         defined = xp.isfinite(as_float32(values))
         nearest = ndimage(image).distance_transform_edt(~defined, return_distances=False, return_indices=True)
