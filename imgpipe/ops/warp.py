@@ -46,7 +46,7 @@ def _along_axes(volume: Array, positions: Sequence[np.ndarray], nearest: bool, o
     if nearest:
         lengths = zip(positions, volume.shape, strict=True)
         # A position halfway between two voxels must go the same way whatever its rounding.
-        out = picked(volume, [(at + 0.5 + 1e-6).clip(0, n - 1).astype(np.int64) for at, n in lengths])
+        out = picked(volume, [(at + 0.5 + _ON_A_VOXEL).clip(0, n - 1).astype(np.int64) for at, n in lengths])
     else:
         snapped = [np.where(abs(at - at.round()) < _ON_A_VOXEL, at.round(), at) for at in positions]
         out = resample(volume, snapped, spread_nan=True)
